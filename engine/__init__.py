@@ -1,0 +1,1 @@
+"""Everything that schedules, runs and measures; nothing that draws."""

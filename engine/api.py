@@ -1,0 +1,150 @@
+"""The Python interface, on which the command line is built. docs/python.md describes it."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import AsyncIterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from flametune.engine.errors import InputError, RunError
+from flametune.engine.experiment.compare import run_pairs
+from flametune.engine.experiment.rig import Outputs, Rig
+from flametune.engine.measure.events import Listener, Loaded
+from flametune.engine.measure.meter import Outcome
+from flametune.engine.measure.results import Capacity, Comparison, Search, Summary
+from flametune.engine.model.tokenizer import Chat
+from flametune.engine.pool.backends import backend
+from flametune.engine.pool.base import Flight
+from flametune.engine.settings.knobs import KNOBS, Value
+from flametune.engine.settings.overrides import override
+from flametune.engine.settings.presets import load_preset, to_table, with_tuning
+from flametune.engine.settings.schema import Preset, Settings, Step
+from flametune.engine.workload.request import Prompt, Request
+
+__all__ = ["InputError", "LivePool", "RunError", "compare", "load_preset", "open_pool", "run"]
+
+Source = Preset | str | Path
+Overrides = Mapping[str, Any]
+
+
+class LivePool:
+    """A running pool, whose knobs can be changed under its requests."""
+
+    def __init__(self, rig: Rig, preset: Preset) -> None:
+        self.rig, self._preset = rig, preset
+
+    @property
+    def knobs(self) -> dict[str, Value]:
+        return self.rig.pool.values()
+
+    @property
+    def preset(self) -> Preset:
+        """The preset as it stands now: the knobs in force, and the limits that the engines run with."""
+        pool = self.rig.pool.describe()
+        return with_tuning(self._preset, self.rig.settings, pool.limits, pool.hardware)
+
+    def tune(self, **knobs: Value) -> None:
+        _require_knobs(self.rig.settings, knobs, "tune")
+        self.rig.tune(override(self.rig.settings, {f"tuning.{name}": value for name, value in knobs.items()}, "tune").tuning)
+
+    async def generate(
+        self, prompt: str | Sequence[int] | Sequence[dict[str, Any]], max_tokens: int = 64, *, cache_salt: str | None = None, **sampling: Any
+    ) -> Outcome:
+        """Complete text, token ids or chat messages. Sampling is greedy unless `sampling` says otherwise."""
+        given: Prompt
+        if isinstance(prompt, str):
+            prompt.encode()  # Half of a surrogate pair would otherwise fail far from here.
+            given = prompt
+        elif len(prompt) and isinstance(prompt[0], dict):
+            given = Chat(list(prompt))  # type: ignore[arg-type]
+        else:
+            given = np.array(prompt, np.int32)
+        pool, landed = self.rig.pool, asyncio.Event()
+        flight = Flight(Request("", given, max_tokens, sampling=sampling, salt=cache_salt), Outcome(time.monotonic()), lambda _: landed.set())
+        pool.submit(flight)
+        try:
+            await landed.wait()
+        finally:
+            pool.abort(flight)
+        if flight.outcome.error:
+            raise (InputError if flight.outcome.rejected else RunError)(flight.outcome.error)
+        return flight.outcome
+
+    async def burst(self, name: str = "burst") -> Summary:
+        """The preset's workload, once and from cold, with the knobs in force."""
+        return await self.rig.burst(self.rig.settings, name)
+
+    async def search(self, objective: str = "throughput", trials: int | None = 24, minutes: float | None = None, pairs: int = 3) -> Search:
+        """Look for better knobs, and leave the pool on the ones to keep."""
+        from flametune.engine.experiment.search import Searcher
+
+        return await Searcher(self.rig, self.rig.settings, objective).run(trials, minutes, pairs)
+
+    async def capacity(self) -> Capacity:
+        from flametune.engine.experiment.capacity import find_capacity
+        from flametune.engine.experiment.search import check_objective
+
+        settings = self.rig.settings
+        check_objective("goodput", settings)
+        return await find_capacity(self.rig, settings)
+
+
+@contextlib.asynccontextmanager
+async def open_pool(preset: Source, *, listener: Listener | None = None, check_workload: bool = False) -> AsyncIterator[LivePool]:
+    """Start a preset's pool. With `check_workload`, a bad workload is refused before an engine starts."""
+    preset = _loaded(preset)
+    async with _rig(preset, [preset.settings], listener, check=check_workload) as rig:
+        await rig.use(preset.settings)
+        yield LivePool(rig, preset)
+
+
+async def run(preset: Source, *, listener: Listener | None = None, outputs: Outputs | None = None) -> list[Summary]:
+    """One cold burst for each of the preset's steps."""
+    preset = _loaded(preset)
+    async with _rig(preset, [step.settings for step in preset.play()], listener) as rig:
+        rig.outputs = outputs
+        return [await rig.burst(step.settings, step.name) for step in preset.play()]
+
+
+async def compare(
+    preset: Source, a: Overrides, b: Overrides, pairs: int = 5, *, listener: Listener | None = None, outputs: Outputs | None = None
+) -> Comparison:
+    """Compare the preset under two sets of overrides. Ratios are B over A."""
+    preset = _loaded(preset)
+    if pairs < 2:
+        raise InputError("A comparison needs at least 2 pairs.")
+    arms = []
+    for where, overrides in (("--a", a), ("--b", b)):
+        settings = override(preset.settings, overrides, where)
+        _require_knobs(settings, overrides, where)
+        shown = {key.removeprefix("tuning.").removeprefix("pool."): str(v).lower() if isinstance(v, bool) else v for key, v in overrides.items()}
+        arms.append(Step(" ".join(f"{key}={value}" for key, value in shown.items()) or preset.name, settings))
+    async with _rig(preset, [arm.settings for arm in arms], listener, turns=True) as rig:
+        rig.outputs = outputs
+        return await run_pairs(rig, arms[0], arms[1], pairs)
+
+
+@contextlib.asynccontextmanager
+async def _rig(
+    preset: Preset, uses: list[Settings], listener: Listener | None, *, turns: bool = False, check: bool = True
+) -> AsyncIterator[Rig]:
+    async with Rig(uses, listener, turns=turns) as rig:
+        rig.tell(Loaded(preset.name, to_table(preset)))
+        if check:
+            await rig.check(uses)
+        yield rig
+
+
+def _loaded(preset: Source) -> Preset:
+    return preset if isinstance(preset, Preset) else load_preset(preset)
+
+
+def _require_knobs(settings: Settings, overrides: Overrides, where: str) -> None:
+    """A knob that the back end lacks would otherwise be compared with itself."""
+    for name in (key.removeprefix("tuning.") for key in overrides):
+        if name in KNOBS and name not in backend(settings.pool.backend).knobs:
+            hint = f"; set pool.{KNOBS[name].limit}" if KNOBS[name].limit else ""
+            raise InputError(f"{where}: back end {settings.pool.backend} has no knob {name}{hint}.")

@@ -1,0 +1,1 @@
+"""Device readings, and the vLLM platform of the emulated and cpu devices."""

@@ -1,0 +1,1 @@
+"""Bursts, steps, comparisons, searches and recordings."""

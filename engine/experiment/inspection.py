@@ -1,0 +1,99 @@
+"""What a workload holds, and what that means for the knobs, with no engine."""
+
+import functools
+
+import numpy as np
+
+from flametune.engine.devices.cards import visible_cards
+from flametune.engine.devices.profiles import CPU_KV_BYTES, PROFILES, Profile
+from flametune.engine.measure.results import Inspection
+from flametune.engine.measure.meter import spread
+from flametune.engine.model.shape import GIB
+from flametune.engine.model.tokenizer import Tokenizer
+from flametune.engine.pool.backends.local import LocalPool
+from flametune.engine.pool.plan import Plan, make_plan
+from flametune.engine.settings.schema import Settings
+from flametune.engine.workload.source import Workload
+
+CURVE_POINTS = 120
+
+
+def inspect_workload(settings: Settings) -> Inspection:
+    # Inspecting needs no card, so a preset for GPUs is planned as if this machine had them.
+    pool = settings.pool
+    gpus = LocalPool.count_gpus(pool) or 0
+    plan = make_plan(pool, max(gpus, pool.shards or 2) if pool.device == "gpu" else gpus, engines=False)
+    tokenizer = functools.cache(lambda: Tokenizer(plan.tokenizer, pool.vllm))
+    load = Workload(settings.workload, plan.context, plan.shape.vocabulary, tokenizer)
+    width = 4 if plan.device == "cpu" else 1 if str(pool.vllm.get("kv_cache_dtype")).startswith("fp8") else 2
+    token_gib = plan.shape.kv_values * width / GIB
+    pool_gib = plan.shards * (pool.kv_gib or _default_kv_bytes(plan) / GIB)
+
+    def reuse_at(gib: float) -> float:
+        fitting = int(np.searchsorted(load.cache_sizes, gib / token_gib, side="right"))
+        return round(int(load.reused[fitting - 1]) / load.prompt_tokens, 4) if fitting else 0.0
+
+    enough_gib = 0.0
+    if load.reusable_tokens:
+        enough_gib = int(load.cache_sizes[np.searchsorted(load.reused, 0.95 * load.reusable_tokens)]) * token_gib
+    sizes = np.geomspace(pool_gib / 32, max(2 * pool_gib, 2 * enough_gib), CURVE_POINTS)
+    runs = np.array(load.lengths) > 0
+    span = max(load.times) - min(load.times) if load.times else 0
+    rate = (len(load.times) - 1) / span * load.settings.speed if span else None
+    found = Inspection(
+        requests=len(load.lengths),
+        skipped=load.skipped,
+        context=plan.context,
+        prompt_tokens=load.prompt_tokens,
+        reusable_tokens=load.reusable_tokens,
+        estimated=load.estimated,
+        prompt_lengths=spread(np.array(load.lengths)[runs]),
+        output_lengths=spread(np.array(load.outputs)[runs]),
+        arrival=load.settings.arrival,
+        requests_per_s=load.settings.rate if load.settings.arrival == "poisson" else rate,
+        pool_kv_gib=round(pool_gib, 2),
+        pool_reuse=reuse_at(pool_gib),
+        curve=[(round(float(size), 3), reuse_at(size)) for size in sizes],
+    )
+    found.advice = _advise(found, load.prefixes_known, enough_gib)
+    return found
+
+
+def _default_kv_bytes(plan: Plan) -> float:
+    if plan.device == "cpu":
+        return CPU_KV_BYTES
+    profile = PROFILES[plan.settings.profile]
+    if plan.device == "gpu" and (cards := visible_cards()):
+        profile = Profile(cards[0].name, 0, 0, int(cards[0].memory("total") or profile.memory))
+    return max(profile.kv_bytes(plan.shape), GIB)
+
+
+def _advise(found: Inspection, prefixes_known: bool, enough_gib: float) -> list[str]:
+    advice, ceiling, lengths = [], found.ceiling, found.prompt_lengths
+    if found.skipped:
+        advice.append(
+            f"{found.skipped:,} requests are empty or do not fit a context of {found.context:,} tokens, and would be "
+            "SKIPPED. Raise pool.max_model_len to run them."
+        )
+    if found.skipped == found.requests:
+        return advice
+    if not prefixes_known:
+        advice.append("This trace says nothing about prefixes, so it cannot show whether affinity would help.")
+    elif ceiling < 0.05:
+        advice.append(f"Affinity cannot help much: only {ceiling:.1%} of the prompt tokens repeat an earlier prefix.")
+    else:
+        advice.append(
+            f"Affinity can help: {ceiling:.1%} of the prompt tokens repeat an earlier prefix. "
+            "A prefix that nearly all share is soon on every shard without it."
+        )
+        if found.pool_reuse < 0.9 * ceiling:
+            advice.append(
+                f"The prefixes outgrow the pool's {found.pool_kv_gib:,.0f} GiB of KV, which keeps {found.pool_reuse:.1%} "
+                f'in arrival order; about {enough_gib:,.0f} GiB would keep nearly all. When requests queue, order = "cache" '
+                "wins reuse back."
+            )
+        else:
+            advice.append("The pool's KV is large enough for that reuse; more would add little.")
+    if (lengths.p90 or 0) > 3 * (lengths.p50 or 0):
+        advice.append('Prompt lengths vary widely, so under load order = "cache" brings first tokens sooner on average.')
+    return advice

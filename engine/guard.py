@@ -1,0 +1,39 @@
+"""Runs a command, and ends its whole process group when it exits or when our parent is gone.
+
+Usage: guard.py LIFELINE FOLDER COMMAND... The lifeline is a pipe that only the parent writes to, so it
+closes however the parent ends, SIGKILL included. FOLDER is scratch space that goes with the command.
+"""
+
+import os
+import shutil
+import signal
+import sys
+import threading
+
+
+def main() -> None:
+    lifeline, folder, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
+    os.set_inheritable(lifeline, False)
+    child = os.posix_spawn(command[0], command, os.environ)
+    over = threading.Event()
+
+    def wait_for_child() -> None:
+        code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        if code < 0:
+            print(f"ProcessError: it was ended by {signal.Signals(-code).name}", file=sys.stderr, flush=True)
+        over.set()
+
+    def wait_for_parent() -> None:
+        os.read(lifeline, 1)
+        over.set()
+
+    for wait in (wait_for_child, wait_for_parent):
+        threading.Thread(target=wait, daemon=True).start()
+    signal.signal(signal.SIGTERM, lambda *_: over.set())
+    over.wait()
+    shutil.rmtree(folder, ignore_errors=True)
+    os.killpg(0, signal.SIGKILL)
+
+
+if __name__ == "__main__":
+    main()

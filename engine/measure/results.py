@@ -1,0 +1,155 @@
+"""What measuring yields. `--json` prints these, and events carry some of them.
+
+None always means that a figure could not be read.
+"""
+
+from typing import Literal
+
+from msgspec import Struct, field
+
+from flametune.engine.settings.knobs import Value
+
+Verdict = Literal["a", "b", "unclear"]
+
+
+class Spread(Struct, frozen=True):
+    mean: float | None = None
+    p50: float | None = None
+    p90: float | None = None
+    p99: float | None = None
+
+
+class Summary(Struct, kw_only=True):
+    """A burst, or a window of continuous traffic."""
+
+    name: str
+    kind: Literal["burst", "window"]
+    device: str
+    emulated: bool
+    tuning: dict[str, Value]
+    requests: int
+    completed: int
+    failed: int
+    skipped: int
+    seconds: float
+    requests_per_s: float
+    goodput_per_s: float | None
+    prompt_tokens: int
+    cached_tokens: int | None
+    output_tokens: int
+    input_bytes: int
+    wire_bytes: int
+    compress_ms: float | None
+    gc_max_ms: float | None
+    gc_total_ms: float | None
+    shard_gc_max_ms: list[float]
+    shard_requests: list[int]
+    ttft_ms: Spread
+    tpot_ms: Spread
+    latency_ms: Spread
+    late_ms: Spread
+    cold: str
+    mixed: bool
+    faults: int
+    warnings: list[str]
+
+    @property
+    def clean(self) -> bool:
+        return not (self.mixed or self.faults or self.failed)
+
+    @property
+    def reuse(self) -> float | None:
+        return self.cached_tokens / self.prompt_tokens if self.cached_tokens is not None and self.prompt_tokens else None
+
+
+class Contrast(Struct, frozen=True):
+    """One figure of arm B over the same figure of arm A. The verdict names the better arm."""
+
+    a: float | None
+    b: float | None
+    ratio: float | None
+    interval: tuple[float, float] | None
+    verdict: Verdict
+
+
+class Pair(Struct, frozen=True):
+    first: Literal["a", "b"]
+    ratio: float
+    a: Summary
+    b: Summary
+
+
+class Comparison(Struct, kw_only=True):
+    a: str
+    b: str
+    device: str
+    emulated: bool
+    planned: int
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: Verdict = "unclear"
+    pairs: list[Pair] = field(default_factory=list)
+    figures: dict[str, Contrast] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def passed(self, min_ratio: float) -> int:
+        return sum(pair.ratio >= min_ratio for pair in self.pairs)
+
+
+class Trial(Struct, frozen=True):
+    """One point of a search. A trial that ended early has no figures."""
+
+    number: int
+    tuning: dict[str, Value]
+    score: float | None = None
+    requests_per_s: float | None = None
+    latency_ms: float | None = None
+
+
+class Search(Struct, kw_only=True):
+    """What a search found. `tuning` is the winner if paired bursts confirmed it, and otherwise the start."""
+
+    objective: str
+    device: str
+    emulated: bool
+    start: dict[str, Value]
+    tuning: dict[str, Value]
+    improved: bool
+    trials: list[Trial]
+    confirmation: Comparison | None
+    # How much worse the objective gets when one knob goes back to its start; None if that ended early.
+    mattered: dict[str, float | None]
+
+
+class Capacity(Struct, kw_only=True):
+    """The highest Poisson rate at which enough requests met the SLO, and each (rate, share met) tried."""
+
+    device: str
+    emulated: bool
+    requests_per_s: float | None
+    share: float
+    tried: list[tuple[float, float]]
+    warnings: list[str]
+
+
+class Inspection(Struct, kw_only=True):
+    """What a workload holds. `curve` pairs GiB of KV with the share of prompt tokens reused."""
+
+    requests: int
+    skipped: int
+    context: int
+    prompt_tokens: int
+    reusable_tokens: int
+    estimated: bool
+    prompt_lengths: Spread
+    output_lengths: Spread
+    arrival: str
+    requests_per_s: float | None
+    pool_kv_gib: float
+    pool_reuse: float
+    curve: list[tuple[float, float]]
+    advice: list[str] = field(default_factory=list)
+
+    @property
+    def ceiling(self) -> float:
+        return self.reusable_tokens / max(self.prompt_tokens, 1)

@@ -1,0 +1,20 @@
+"""One module a back end, named as in `pool.backend`, each with its pool class in `POOL`."""
+
+import importlib
+import pkgutil
+
+from flametune.engine.errors import InputError, nearest
+from flametune.engine.pool.base import Pool
+
+
+def backend(name: str) -> type[Pool]:
+    names = [module.name for module in pkgutil.iter_modules(__path__)]
+    if name not in names:
+        raise InputError(f"pool.backend = {name!r} must be one of {', '.join(names)}; the nearest is {nearest(name, names)}.")
+    try:
+        pool: type[Pool] = importlib.import_module(f"{__name__}.{name}").POOL
+    except ModuleNotFoundError as error:
+        raise InputError(
+            f"Back end {name} needs {error.name}; in flametune's checkout, run: pip install '.[{name}]'"
+        ) from None
+    return pool

@@ -1,0 +1,1 @@
+"""Placement, order and batching, as pure logic: no I/O, no clock and no vLLM."""

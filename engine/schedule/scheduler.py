@@ -1,0 +1,251 @@
+"""Decides which waiting request goes next, when, and to which shard."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+
+from flametune.engine.schedule.backlog import Backlog
+from flametune.engine.schedule.cache import CacheModel
+from flametune.engine.schedule.placement import even_out, place
+from flametune.engine.schedule.ticket import LONGEST_EXPECTED_OUTPUT, Cost, Ticket
+from flametune.engine.schedule.tree import Node
+from flametune.engine.settings.knobs import Tuning
+
+# vLLM plans one step while it runs another, so two steps' worth must wait behind the running prefill.
+WINDOW_STEPS = 2
+# A request this far cached may go beyond the window: it costs almost nothing now, and its whole prefix later.
+RIDER_SHARE = 0.9
+# After this many engine deaths a request runs alone, and after this many it fails.
+SUSPECT_STRIKES = 2
+FATAL_STRIKES = 4
+# The last requests of a burst, for each shard and in all, that are placed together.
+ENDGAME = 8
+ENDGAME_MOST = 32
+
+
+@dataclass(slots=True)
+class Lane:
+    """What has been released to one shard."""
+
+    cache: CacheModel
+    kv_tokens: int = 0
+    active: set[Ticket] = field(default_factory=set)
+    # Uncached tokens of each request that has no first token yet, and their sum.
+    unstarted: OrderedDict[Ticket, float] = field(default_factory=OrderedDict)
+    queued: float = 0.0
+    # All work released since the pool was last idle.
+    released: float = 0.0
+
+    def behind_head(self) -> float:
+        """The oldest prefill may be nearly done, so it cannot be counted on to fill a step."""
+        return self.queued - next(iter(self.unstarted.values()), 0.0)
+
+
+class Scheduler:
+    """It knows only the requests that have arrived. Times are whatever the caller's clock says."""
+
+    def __init__(self, shards: int, cost: Cost) -> None:
+        self.cost = cost
+        self.root = Node(None, (), 0)
+        self.backlog = Backlog(self.root)
+        self.lanes = [Lane(CacheModel(shard, self.backlog.refresh)) for shard in range(shards)]
+        # Outstanding work of each shard that takes requests, and those whose window has room.
+        self._loads: dict[int, float] = {}
+        self._hungry: set[int] = set()
+        # Suspects wait outside the backlog and the tree, so each keeps its own keys.
+        self._suspects: dict[Ticket, Sequence[int]] = {}
+        self._ward: int | None = None
+        self._arrivals = self._unfinished = self._turn = self._peak = 0
+        self._credit = self._lag = 0.0
+        self._squeeze = 1.0
+        self._plan: dict[int, int] = {}
+        self.tune(Tuning(), None)
+
+    def tune(self, tuning: Tuning, deadline_s: float | None) -> None:
+        """`deadline_s` is how soon after its arrival a request should have its first token."""
+        self._tuning, self._deadline_s, self._squeeze = tuning, deadline_s, 1.0
+        for shard in self._loads:
+            self._gauge(shard)
+
+    def shard_up(self, shard: int, kv_tokens: int) -> None:
+        self.lanes[shard].kv_tokens = kv_tokens
+        self._loads[shard] = 0.0
+        self._gauge(shard)
+
+    def shard_down(self, shard: int) -> None:
+        """Forget the shard's cache, and queue its requests again with one more strike each."""
+        lane = self.lanes[shard]
+        for ticket in sorted(lane.active, key=lambda ticket: -ticket.number):
+            ticket.strikes += 1
+            if ticket.strikes >= SUSPECT_STRIKES:
+                self._suspects[ticket] = ticket.node.keys[: ticket.node.end]
+            else:
+                self.backlog.add(ticket)
+            self._leave(ticket, cached=False)
+        lane.cache.evict_to(-1)
+        self._loads.pop(shard, None)
+        self._hungry.discard(shard)
+        if self._ward == shard:
+            self._ward = None
+
+    def forget(self) -> None:
+        """The engines' caches were reset."""
+        for lane in self.lanes:
+            lane.cache.evict_to(-1)
+        self._turn, self._credit, self._lag, self._squeeze = 0, 0.0, 0.0, 1.0
+
+    def add(self, keys: Sequence[int], blocks: float, output: int, now: float) -> Ticket:
+        end = self.root.reach(keys, since=self._arrivals - self._unfinished)
+        for node in end.path():
+            node.arrivals += 1
+        self._arrivals += 1
+        self._unfinished += 1
+        ticket = Ticket(self._arrivals, end, blocks, output, now)
+        self.backlog.add(ticket)
+        self._peak = max(self._peak, len(self.backlog))
+        self._plan.clear()
+        return ticket
+
+    def sized(self, ticket: Ticket, tokens: int) -> None:
+        """Learn from a tokenized prompt how many tokens a block holds."""
+        if ticket.blocks:
+            weight = min(ticket.blocks / 512, 0.25)
+            self.cost.tokens_per_block += weight * (tokens / ticket.blocks - self.cost.tokens_per_block)
+
+    def started(self, ticket: Ticket, now: float) -> None:
+        """The request has its first token."""
+        self._lag += 0.1 * (now - ticket.released - self._lag)
+        if self._deadline_s:
+            # What waits inside an engine cannot be overtaken, so it may use only half of the deadline.
+            factor = 0.95 if self._lag > self._deadline_s / 2 else 1.02
+            self._squeeze = min(max(self._squeeze * factor, 1 / 16), 1.0)
+        self._start(ticket)
+
+    def finish(self, ticket: Ticket) -> None:
+        """The request ended or was withdrawn, wherever it was."""
+        if ticket.shard is not None:
+            self._leave(ticket, cached=ticket not in self.lanes[ticket.shard].unstarted)
+        elif self._suspects.pop(ticket, None) is None:
+            self.backlog.remove(ticket)
+            ticket.node.prune()
+        self._unfinished -= 1
+        if not self._unfinished:
+            self._peak = 0
+            for lane in self.lanes:
+                lane.released = 0.0
+
+    def release(self, now: float) -> Iterator[Ticket]:
+        """The requests to send now, each with its shard set."""
+        yield from self._isolate(now)
+        if self._deadline_s and self._tuning.order == "cache":
+            self.backlog.mark_late(now + min(self._lag, self._deadline_s / 2) - self._deadline_s)
+        while self.backlog and self._loads and (choice := self._choose(now)):
+            yield self._send(*choice, now)
+
+    def _choose(self, now: float) -> tuple[Ticket, int] | None:
+        oldest = self.backlog.oldest()
+        if self._tuning.order == "arrival":
+            return oldest, self._place(oldest)
+        ticket, cached_blocks = self.backlog.cheapest()
+        overdue = now - oldest.arrived >= self._tuning.max_wait_s
+        if overdue and self._credit <= 0:
+            ticket, cached_blocks = oldest, 0
+        if not self._hungry and cached_blocks <= RIDER_SHARE * ticket.blocks:
+            return None
+        self._plan_endgame()
+        shard = self._place(ticket)
+        if not self._hungry and not self._has_room(shard, windows=2):
+            return None
+        # Overdue work earns as much credit for the cheapest work, so a prefix's requests stay together.
+        work = self.cost.whole(ticket, self._cached_blocks(ticket, shard))
+        self._credit = (self._credit + (work if self._credit <= 0 else -work)) if overdue else 0.0
+        return ticket, shard
+
+    def _place(self, ticket: Ticket) -> int:
+        if not self._tuning.affinity:
+            return sorted(self._loads)[self._turn % len(self._loads)]
+        if (planned := self._plan.get(ticket.number)) in self._loads:
+            return planned
+        return place(ticket, self._loads, self.cost, self._arrivals, sticky=self._tuning.placement == "sticky")
+
+    def _plan_endgame(self) -> None:
+        """Cheapest first leaves the largest requests for last, where one alone would outlast the rest."""
+        few = min(ENDGAME * len(self._loads), ENDGAME_MOST)
+        if len(self.backlog) > few or self._peak < 2 * few or self._tuning.placement != "cost":
+            return
+        self._peak = 0
+        last = list(self.backlog.tickets.values())
+        shared = [next((node for node in t.node.path() if node.holds or len(node.waiting) > 1), None) for t in last]
+        if all(node is None or len(node.holds) >= len(self._loads) for node in shared):
+            costs = [self.cost.whole(t, node.end if node else 0) for t, node in zip(last, shared, strict=True)]
+            # Work released says more than work outstanding, which hides how far a prefill has got,
+            # unless the shards have not been equally fast.
+            loads = {shard: self.lanes[shard].released for shard in self._loads}
+            if max(loads.values()) - min(loads.values()) > 2 * max(costs):
+                loads = self._loads
+            self._plan = {t.number: shard for t, shard in zip(last, even_out(costs, loads), strict=True)}
+
+    def _isolate(self, now: float) -> Iterator[Ticket]:
+        """Run the requests that engines keep dying with one at a time, on a shard that gets nothing else."""
+        if self._suspects and self._ward is None and self._loads:
+            self._ward = min(self._loads, key=self._loads.__getitem__)
+            del self._loads[self._ward]
+            self._hungry.discard(self._ward)
+        if self._ward is not None and not self.lanes[self._ward].active:
+            if self._suspects:
+                ticket = next(iter(self._suspects))
+                ticket.node = self.root.reach(self._suspects.pop(ticket), self._arrivals)
+                self.backlog.add(ticket)
+                yield self._send(ticket, self._ward, now)
+            else:
+                self.shard_up(self._ward, self.lanes[self._ward].kv_tokens)
+                self._ward = None
+
+    def _send(self, ticket: Ticket, shard: int, now: float) -> Ticket:
+        lane, cost = self.lanes[shard], self.cost
+        ticket.shard, ticket.released = shard, now
+        ticket.cached_blocks = self._cached_blocks(ticket, shard)
+        ticket.prefill = cost.prefill(ticket.cached_blocks, ticket.blocks)
+        ticket.decode = cost.decode(ticket) if self._tuning.placement == "cost" else 0.0
+        ticket.tail = ticket.blocks - ticket.node.end + min(ticket.output, LONGEST_EXPECTED_OUTPUT) / cost.tokens_per_block
+        lane.cache.enter(ticket.node, ticket.tail)
+        self.backlog.remove(ticket)
+        lane.cache.evict_to(lane.kv_tokens / cost.tokens_per_block)
+        lane.active.add(ticket)
+        lane.unstarted[ticket] = (ticket.blocks - ticket.cached_blocks) * cost.tokens_per_block
+        lane.queued += lane.unstarted[ticket]
+        lane.released += ticket.prefill + ticket.decode
+        self._turn += 1
+        self._load(shard, ticket.prefill + ticket.decode)
+        return ticket
+
+    def _start(self, ticket: Ticket) -> None:
+        if ticket.shard is not None and ticket in (lane := self.lanes[ticket.shard]).unstarted:
+            lane.queued -= lane.unstarted.pop(ticket)
+            self._load(ticket.shard, -ticket.prefill)
+
+    def _leave(self, ticket: Ticket, *, cached: bool) -> None:
+        assert ticket.shard is not None
+        self._start(ticket)
+        shard, ticket.shard = ticket.shard, None
+        lane = self.lanes[shard]
+        lane.active.remove(ticket)
+        (lane.cache.finish if cached else lane.cache.drop)(ticket.node, ticket.tail)
+        self._load(shard, -ticket.decode)
+
+    def _load(self, shard: int, change: float) -> None:
+        if shard in self._loads:
+            self._loads[shard] = self._loads[shard] + change if self.lanes[shard].active else 0.0
+            self._gauge(shard)
+
+    def _gauge(self, shard: int) -> None:
+        (self._hungry.add if self._has_room(shard, windows=1) else self._hungry.discard)(shard)
+
+    def _has_room(self, shard: int, windows: int) -> bool:
+        lane, steps = self.lanes[shard], windows * WINDOW_STEPS
+        budget, seqs = self._tuning.token_budget or 16384, self._tuning.max_seqs or 1024
+        return lane.behind_head() < steps * budget * self._squeeze and len(lane.unstarted) < steps * seqs
+
+    @staticmethod
+    def _cached_blocks(ticket: Ticket, shard: int) -> int:
+        return next((node.end for node in ticket.node.path() if shard in node.holds), 0)

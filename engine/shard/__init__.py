@@ -1,0 +1,1 @@
+"""What runs beside a GPU, under every back end."""

@@ -1,0 +1,1 @@
+"""What crosses between the pool and a shard."""

@@ -1,0 +1,1 @@
+"""Requests and their arrival times, generated or read from files."""

@@ -1,0 +1,1 @@
+"""The dashboard's parts. Each draws a board and computes no metric."""
