@@ -18,13 +18,24 @@ from flametune.engine.measure.results import Capacity, Comparison, Search, Summa
 from flametune.engine.model.tokenizer import Chat
 from flametune.engine.pool.backends import backend
 from flametune.engine.pool.base import Flight
+from flametune.engine.serve.options import Endpoint
 from flametune.engine.settings.knobs import KNOBS, Value
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import load_preset, to_table, with_tuning
 from flametune.engine.settings.schema import Preset, Settings, Step
 from flametune.engine.workload.request import Prompt, Request
 
-__all__ = ["InputError", "LivePool", "RunError", "compare", "load_preset", "open_pool", "run"]
+__all__ = [
+    "Endpoint",
+    "InputError",
+    "LivePool",
+    "RunError",
+    "compare",
+    "load_preset",
+    "open_pool",
+    "run",
+    "serve",
+]
 
 Source = Preset | str | Path
 Overrides = Mapping[str, Any]
@@ -48,10 +59,17 @@ class LivePool:
 
     def tune(self, **knobs: Value) -> None:
         _require_knobs(self.rig.settings, knobs, "tune")
-        self.rig.tune(override(self.rig.settings, {f"tuning.{name}": value for name, value in knobs.items()}, "tune").tuning)
+        self.rig.tune(
+            override(self.rig.settings, {f"tuning.{name}": value for name, value in knobs.items()}, "tune").tuning
+        )
 
     async def generate(
-        self, prompt: str | Sequence[int] | Sequence[dict[str, Any]], max_tokens: int = 64, *, cache_salt: str | None = None, **sampling: Any
+        self,
+        prompt: str | Sequence[int] | Sequence[dict[str, Any]],
+        max_tokens: int = 64,
+        *,
+        cache_salt: str | None = None,
+        **sampling: Any,
     ) -> Outcome:
         """Complete text, token ids or chat messages. Sampling is greedy unless `sampling` says otherwise."""
         given: Prompt
@@ -63,7 +81,11 @@ class LivePool:
         else:
             given = np.array(prompt, np.int32)
         pool, landed = self.rig.pool, asyncio.Event()
-        flight = Flight(Request("", given, max_tokens, sampling=sampling, salt=cache_salt), Outcome(time.monotonic()), lambda _: landed.set())
+        flight = Flight(
+            Request("", given, max_tokens, sampling=sampling, salt=cache_salt),
+            Outcome(time.monotonic()),
+            lambda _: landed.set(),
+        )
         pool.submit(flight)
         try:
             await landed.wait()
@@ -77,7 +99,13 @@ class LivePool:
         """The preset's workload, once and from cold, with the knobs in force."""
         return await self.rig.burst(self.rig.settings, name)
 
-    async def search(self, objective: str = "throughput", trials: int | None = 24, minutes: float | None = None, pairs: int = 3) -> Search:
+    async def search(
+        self,
+        objective: str = "throughput",
+        trials: int | None = 24,
+        minutes: float | None = None,
+        pairs: int = 3,
+    ) -> Search:
         """Look for better knobs, and leave the pool on the ones to keep."""
         from flametune.engine.experiment.search import Searcher
 
@@ -93,7 +121,9 @@ class LivePool:
 
 
 @contextlib.asynccontextmanager
-async def open_pool(preset: Source, *, listener: Listener | None = None, check_workload: bool = False) -> AsyncIterator[LivePool]:
+async def open_pool(
+    preset: Source, *, listener: Listener | None = None, check_workload: bool = False
+) -> AsyncIterator[LivePool]:
     """Start a preset's pool. With `check_workload`, a bad workload is refused before an engine starts."""
     preset = _loaded(preset)
     async with _rig(preset, [preset.settings], listener, check=check_workload) as rig:
@@ -110,7 +140,14 @@ async def run(preset: Source, *, listener: Listener | None = None, outputs: Outp
 
 
 async def compare(
-    preset: Source, a: Overrides, b: Overrides, pairs: int = 5, *, listener: Listener | None = None, outputs: Outputs | None = None
+    preset: Source,
+    a: Overrides,
+    b: Overrides,
+    pairs: int = 5,
+    *,
+    min_ratio: float | None = None,
+    listener: Listener | None = None,
+    outputs: Outputs | None = None,
 ) -> Comparison:
     """Compare the preset under two sets of overrides. Ratios are B over A."""
     preset = _loaded(preset)
@@ -120,16 +157,33 @@ async def compare(
     for where, overrides in (("--a", a), ("--b", b)):
         settings = override(preset.settings, overrides, where)
         _require_knobs(settings, overrides, where)
-        shown = {key.removeprefix("tuning.").removeprefix("pool."): str(v).lower() if isinstance(v, bool) else v for key, v in overrides.items()}
+        shown = {
+            key.removeprefix("tuning.").removeprefix("pool."): str(v).lower() if isinstance(v, bool) else v
+            for key, v in overrides.items()
+        }
         arms.append(Step(" ".join(f"{key}={value}" for key, value in shown.items()) or preset.name, settings))
     async with _rig(preset, [arm.settings for arm in arms], listener, turns=True) as rig:
         rig.outputs = outputs
-        return await run_pairs(rig, arms[0], arms[1], pairs)
+        return await run_pairs(rig, arms[0], arms[1], pairs, min_ratio)
+
+
+async def serve(preset: Source, endpoint: Endpoint, stop: asyncio.Event, *, listener: Listener | None = None) -> None:
+    """Serve the OpenAI protocol until `stop` is set, then finish the open requests."""
+    from flametune.engine.serve import server
+
+    preset = _loaded(preset)
+    async with _rig(preset, [preset.settings], listener, check=False) as rig:
+        await server.serve(rig, preset.settings, endpoint, stop)
 
 
 @contextlib.asynccontextmanager
 async def _rig(
-    preset: Preset, uses: list[Settings], listener: Listener | None, *, turns: bool = False, check: bool = True
+    preset: Preset,
+    uses: list[Settings],
+    listener: Listener | None,
+    *,
+    turns: bool = False,
+    check: bool = True,
 ) -> AsyncIterator[Rig]:
     async with Rig(uses, listener, turns=turns) as rig:
         rig.tell(Loaded(preset.name, to_table(preset)))

@@ -51,7 +51,12 @@ class Process:
         watched, self._lifeline = os.pipe()
         self._guard = subprocess.Popen(
             [sys.executable, "-I", "-S", guard.__file__, str(watched), self._folder, *command],
-            env={**os.environ, "PYTHONUNBUFFERED": "1", "VLLM_RPC_BASE_PATH": str(self._folder), **environment(self._folder)},
+            env={
+                **os.environ,
+                "PYTHONUNBUFFERED": "1",
+                "VLLM_RPC_BASE_PATH": str(self._folder),
+                **environment(self._folder),
+            },
             stdin=subprocess.DEVNULL,
             stdout=log,
             stderr=log,
@@ -69,13 +74,20 @@ class Process:
         """Run a module of ours, with a socket to it as its one argument."""
         ours, theirs = socket.socketpair()
         with theirs:
-            process = cls(name, [sys.executable, "-P", "-m", module, str(theirs.fileno())], environment, [theirs.fileno()])
+            process = cls(
+                name,
+                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
+                environment,
+                [theirs.fileno()],
+            )
         return process, *await asyncio.open_connection(sock=ours, limit=2**22)
 
     @property
     def alive(self) -> bool:
         """It leaves the guard unreaped, so that its id still names our process group."""
-        return self._guard.returncode is None and not os.waitid(os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT)
+        return self._guard.returncode is None and not os.waitid(
+            os.P_PID, self.pid, os.WEXITED | os.WNOHANG | os.WNOWAIT
+        )
 
     def stop(self) -> None:
         if self._guard.returncode is None:

@@ -74,7 +74,9 @@ def visible_cards() -> list[Card]:
         ) from None
     if chosen is None:
         return cards
-    return list({card.uuid: card for card in (_select(word.strip(), cards) for word in chosen.split(",") if word)}.values())
+    return list(
+        {card.uuid: card for card in (_select(word.strip(), cards) for word in chosen.split(",") if word)}.values()
+    )
 
 
 def _card(handle: Any) -> Card:

@@ -74,7 +74,9 @@ class EmulatedWorker(HostWorker):
             names.append(name)
             sampled.append([PLACEHOLDER] if computed + count >= lengths[name] else [])
         kv_bytes = read * self.shape.kv_values * self.kv_dtype.itemsize
-        seconds = self._profile.step_seconds(self.shape, step.total_num_scheduled_tokens, attended, kv_bytes)
+        seconds = self._profile.step_seconds(
+            self.shape, step.total_num_scheduled_tokens, len(names), attended, kv_bytes
+        )
         self._free_at = max(self._free_at, time.monotonic()) + seconds
         self._dials.emulated_busy_s += seconds
         self._pending = Pending(ModelRunnerOutput(req_ids=names, sampled_token_ids=sampled), self._free_at)

@@ -21,10 +21,13 @@ class Profile:
         """What is left for KV after the weights, activations and vLLM's headroom."""
         return int(0.9 * self.memory) - shape.weight_bytes - 2 * GIB
 
-    def step_seconds(self, shape: Shape, tokens: int, attended: float, kv_bytes_read: float) -> float:
+    def step_seconds(self, shape: Shape, tokens: int, sampled: int, attended: float, kv_bytes_read: float) -> float:
         """`attended` counts pairs of tokens in prefill; `kv_bytes_read` is what decoding reads."""
         flops, bandwidth = COMPUTE_SHARE * self.flops, BANDWIDTH_SHARE * self.bytes_per_s
-        weights = max(tokens * shape.token_flops / flops, shape.weight_bytes / bandwidth)
+        weights = max(
+            (tokens * shape.token_flops + sampled * 2 * shape.embedding) / flops,
+            shape.weight_bytes / bandwidth,
+        )
         return STEP_OVERHEAD_S + weights + attended * shape.attention_flops / flops + kv_bytes_read / bandwidth
 
 
@@ -46,4 +49,7 @@ def batch_limits(name: str, memory: int, at_least: dict[str, int]) -> dict[str, 
     else:
         budget, seqs = 2048, 256
     seqs = max(seqs, at_least.get("max_seqs_limit", 0))
-    return {"token_budget_limit": max(budget, seqs, at_least.get("token_budget_limit", 0)), "max_seqs_limit": seqs}
+    return {
+        "token_budget_limit": max(budget, seqs, at_least.get("token_budget_limit", 0)),
+        "max_seqs_limit": seqs,
+    }

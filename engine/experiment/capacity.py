@@ -4,6 +4,7 @@ import math
 
 from flametune.engine.errors import RunError
 from flametune.engine.experiment.rig import Rig
+from flametune.engine.measure.events import Concluded
 from flametune.engine.measure.results import Capacity
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.schema import Settings
@@ -31,7 +32,13 @@ async def find_capacity(rig: Rig, settings: Settings) -> Capacity:
     warnings = list(flat_out.warnings)
     if passes == top:
         warnings.append("The SLO held at the pool's top speed; a longer workload would let a queue build up.")
-    return Capacity(
-        device=flat_out.device, emulated=flat_out.emulated, requests_per_s=round(passes, 3) or None, share=SHARE,
-        tried=tried, warnings=warnings,
+    found = Capacity(
+        device=flat_out.device,
+        emulated=flat_out.emulated,
+        requests_per_s=round(passes, 3) or None,
+        share=SHARE,
+        tried=tried,
+        warnings=warnings,
     )
+    rig.tell(Concluded(capacity=found))
+    return found

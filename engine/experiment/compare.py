@@ -1,5 +1,6 @@
 """Compares two settings by cold bursts in pairs."""
 
+import copy
 from typing import Literal
 
 from flametune.engine.errors import RunError
@@ -10,12 +11,19 @@ from flametune.engine.measure.stats import add_pair
 from flametune.engine.settings.schema import Step
 
 
-async def run_pairs(rig: Rig, a: Step, b: Step, pairs: int) -> Comparison:
+async def run_pairs(rig: Rig, a: Step, b: Step, pairs: int, min_ratio: float | None = None) -> Comparison:
     """The order alternates, so that a drift in the machine favours neither arm."""
     plans = [await rig.plan(arm.settings) for arm in (a, b)]
     devices = " and ".join(dict.fromkeys(plan.device for plan in plans))
-    comparison = Comparison(a=a.name, b=b.name, device=devices, emulated=any(plan.emulated for plan in plans), planned=pairs)
-    rig.tell(Compared(comparison))
+    comparison = Comparison(
+        a=a.name,
+        b=b.name,
+        device=devices,
+        emulated=any(plan.emulated for plan in plans),
+        planned=pairs,
+        min_ratio=min_ratio,
+    )
+    rig.tell(Compared(copy.deepcopy(comparison)))
     arms: dict[Literal["a", "b"], Step] = {"a": a, "b": b}
     spoiled = 0
     while len(comparison.pairs) < pairs:
@@ -35,7 +43,7 @@ async def run_pairs(rig: Rig, a: Step, b: Step, pairs: int) -> Comparison:
                 comparison.warnings.append("The arms have different KV capacities.")
             if bursts["a"].completed != bursts["b"].completed:
                 comparison.warnings.append("The arms ran different requests.")
-            rig.tell(Compared(comparison))
+            rig.tell(Compared(copy.deepcopy(comparison)))
         elif (spoiled := spoiled + 1) > pairs:
             raise RunError(f"Faults or knob changes spoiled {spoiled} pairs, so there is no verdict.")
         else:

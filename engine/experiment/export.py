@@ -19,7 +19,9 @@ def export_commands(preset: Preset) -> str:
     """A shell script: comments, and one line for each shard."""
     pool, tuning = preset.settings.pool, preset.settings.tuning
     gpus = LocalPool.count_gpus(pool) or 0
-    plan = make_plan(pool, max(gpus, pool.shards or gpus or 2) if pool.device == "gpu" else gpus, [tuning], engines=False)
+    plan = make_plan(
+        pool, max(gpus, pool.shards or gpus or 2) if pool.device == "gpu" else gpus, [tuning], engines=False
+    )
     cards = visible_cards() if plan.device == "gpu" else []
     name, memory = (cards[0].name, int(cards[0].memory("total") or 0)) if cards else ("", PROFILES[pool.profile].memory)
     limits = batch_limits(name, CPU_KV_BYTES if plan.device == "cpu" else memory, plan.at_least)
@@ -46,5 +48,13 @@ def export_commands(preset: Preset) -> str:
         else:
             variables |= {DEVICE: plan.device, PROFILE: pool.profile, "VLLM_HOST_IP": "127.0.0.1"}
         words = ["vllm", "serve", *plan.flags(**options, host="127.0.0.1", port=FIRST_PORT + index)]
-        lines.append(" ".join([*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.join(words), "&"]))
+        lines.append(
+            " ".join(
+                [
+                    *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
+                    shlex.join(words),
+                    "&",
+                ]
+            )
+        )
     return "\n".join([*lines, "wait"])

@@ -6,8 +6,8 @@ import numpy as np
 
 from flametune.engine.devices.cards import visible_cards
 from flametune.engine.devices.profiles import CPU_KV_BYTES, PROFILES, Profile
-from flametune.engine.measure.results import Inspection
 from flametune.engine.measure.meter import spread
+from flametune.engine.measure.results import Inspection
 from flametune.engine.model.shape import GIB
 from flametune.engine.model.tokenizer import Tokenizer
 from flametune.engine.pool.backends.local import LocalPool
@@ -95,5 +95,7 @@ def _advise(found: Inspection, prefixes_known: bool, enough_gib: float) -> list[
         else:
             advice.append("The pool's KV is large enough for that reuse; more would add little.")
     if (lengths.p90 or 0) > 3 * (lengths.p50 or 0):
-        advice.append('Prompt lengths vary widely, so under load order = "cache" brings first tokens sooner on average.')
+        advice.append(
+            'Prompt lengths vary widely, so under load order = "cache" brings first tokens sooner on average.'
+        )
     return advice

@@ -94,7 +94,9 @@ class Rig:
             tokenizer = functools.partial(self._tokenizer, plan)
             load = await asyncio.to_thread(Workload, settings.workload, plan.context, plan.shape.vocabulary, tokenizer)
             if settings.workload.arrival == "burst" and load.prompt_tokens > MAX_BURST_TOKENS:
-                raise InputError(f"A burst may hold {MAX_BURST_TOKENS:,} prompt tokens; set workload.limit or workload.arrival.")
+                raise InputError(
+                    f"A burst may hold {MAX_BURST_TOKENS:,} prompt tokens; set workload.limit or workload.arrival."
+                )
             self._workloads[key] = load
         return self._workloads[key]
 
@@ -129,7 +131,9 @@ class Rig:
             self._told = values
             self.tell(Tuned(values))
 
-    async def burst(self, settings: Settings, name: str, *, rate: float | None = None, within_s: float | None = None) -> Summary:
+    async def burst(
+        self, settings: Settings, name: str, *, rate: float | None = None, within_s: float | None = None
+    ) -> Summary:
         """Run the workload once, from cold.
 
         A `rate` replaces its arrivals with Poisson ones. After `within_s` it is aborted with TimeoutError.
@@ -148,7 +152,10 @@ class Rig:
         self.tell(Began(name, load.runnable, ceiling))
         with self.meter.tally(pool.plan.shards, self.settings.slo) as tally:
             try:
-                async with asyncio.timeout(within_s), contextlib.nullcontext() if mode == "burst" else self.windows(name):
+                async with (
+                    asyncio.timeout(within_s),
+                    contextlib.nullcontext() if mode == "burst" else self.windows(name),
+                ):
                     if mode == "burst":
                         await traffic.burst([request for _, request in arrivals], tally.began)
                     elif mode == "concurrency":
@@ -179,8 +186,15 @@ class Rig:
     def _publish(self, tally: Tally, name: str, kind: str, seconds: float, skipped: int) -> Summary:
         pool = self.pool
         summary = tally.summary(
-            name=name, kind=kind, device=pool.plan.device, emulated=pool.plan.emulated, tuning=pool.values(),
-            cold=pool.cold, seconds=seconds, skipped=skipped, embedded=pool.embedded,
+            name=name,
+            kind=kind,
+            device=pool.plan.device,
+            emulated=pool.plan.emulated,
+            tuning=pool.values(),
+            cold=pool.cold,
+            seconds=seconds,
+            skipped=skipped,
+            embedded=pool.embedded,
         )
         if tally.failed:
             self.tell(Noted(f"{tally.failed:,} requests failed.", problem=True, detail=tally.error))
@@ -199,7 +213,9 @@ class Rig:
         if other and plan.device == "gpu" and plan.sizes_kv_like(other.plan):
             plan.kv_blocks = other.kv_blocks
         self.tell(Staged("starting the engines"))
-        pool = backend(plan.settings.backend)(plan, await asyncio.to_thread(self._tokenizer, plan), self.meter, self.tell)
+        pool = backend(plan.settings.backend)(
+            plan, await asyncio.to_thread(self._tokenizer, plan), self.meter, self.tell
+        )
         self._pools.append(pool)
         self.tell(pool.describe())
         try:
@@ -224,7 +240,14 @@ class Rig:
         self.tell(Staged("warming up"))
         sample = await asyncio.to_thread(_make, load.arrivals(), count)
         requests = [
-            structs.replace(request, max_tokens=min(request.max_tokens, 8), sampling=None, turn=None, after=None, document=None)
+            structs.replace(
+                request,
+                max_tokens=min(request.max_tokens, 8),
+                sampling=None,
+                turn=None,
+                after=None,
+                document=None,
+            )
             for _, request in itertools.islice(itertools.cycle(sample), count)
         ]
         traffic = Traffic(pool, lambda _: None)

@@ -15,7 +15,7 @@ from flametune.engine.errors import InputError, RunError, nearest
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.files import state_folder
-from flametune.engine.measure.events import Noted, Tried
+from flametune.engine.measure.events import Concluded, Noted, Tried
 from flametune.engine.measure.results import Search, Summary, Trial
 from flametune.engine.measure.stats import FIGURES
 from flametune.engine.settings.knobs import KNOBS, Tuning, Value
@@ -31,7 +31,9 @@ USUAL_PATIENCE = 2
 
 def check_objective(objective: str, settings: Settings) -> None:
     if objective not in OBJECTIVES:
-        raise InputError(f"--objective {objective} must be one of {', '.join(OBJECTIVES)}; the nearest is {nearest(objective, OBJECTIVES)}.")
+        raise InputError(
+            f"--objective {objective} must be one of {', '.join(OBJECTIVES)}; the nearest is {nearest(objective, OBJECTIVES)}."
+        )
     if objective == "goodput" and not settings.slo:
         raise InputError("Goodput needs a limit under [slo], such as --set slo.ttft_ms=2000.")
 
@@ -57,7 +59,9 @@ class Searcher:
         confirmation, improved = None, False
         if best.tuning != start:
             # The best of many noisy trials is flattered, so only fresh bursts may vouch for it.
-            confirmation = await run_pairs(self._rig, Step("start", self._with(start)), Step("winner", self._with(best.tuning)), pairs)
+            confirmation = await run_pairs(
+                self._rig, Step("start", self._with(start)), Step("winner", self._with(best.tuning)), pairs
+            )
             improved = confirmation.figures[OBJECTIVES[self._objective]].verdict == "b"
         mattered = {}
         if confirmation and improved:
@@ -68,18 +72,33 @@ class Searcher:
         tuning = best.tuning if improved else start
         await self._rig.use(self._with(tuning))
         journal.unlink(missing_ok=True)
-        return Search(
-            objective=self._objective, device=pool.plan.device, emulated=pool.plan.emulated, start=start, tuning=tuning,
-            improved=improved, trials=self._trials, confirmation=confirmation,
+        found = Search(
+            objective=self._objective,
+            device=pool.plan.device,
+            emulated=pool.plan.emulated,
+            start=start,
+            tuning=tuning,
+            improved=improved,
+            trials=self._trials,
+            confirmation=confirmation,
             mattered=dict(sorted(mattered.items(), key=lambda item: -math.inf if item[1] is None else -item[1])),
         )
+        self._rig.tell(Concluded(search=found))
+        return found
 
     async def _explore(
-        self, journal: Path, space: dict[str, tuple[Any, ...]], defaults: dict[str, Value], trials: int, deadline: float
+        self,
+        journal: Path,
+        space: dict[str, tuple[Any, ...]],
+        defaults: dict[str, Value],
+        trials: int,
+        deadline: float,
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(
-            storage=JournalStorage(JournalFileBackend(str(journal))), study_name="search", load_if_exists=True,
+            storage=JournalStorage(JournalFileBackend(str(journal))),
+            study_name="search",
+            load_if_exists=True,
             direction="maximize" if self._more_is_better else "minimize",
         )
         for done in study.get_trials(states=(TrialState.COMPLETE, TrialState.PRUNED)):
@@ -88,14 +107,21 @@ class Searcher:
             self._rig.tell(Noted(f"Resuming the search after trial {len(self._trials)}."))
         else:
             # The defaults go first: a good time to beat lets hopeless trials end early.
-            study.enqueue_trial({
-                name: stops.index(defaults[name]) if KNOBS[name].numeric else defaults[name] for name, stops in space.items()
-            })
-        study.sampler = optuna.samplers.TPESampler(seed=self._settings.workload.seed + len(self._trials), n_startup_trials=4)
+            study.enqueue_trial(
+                {
+                    name: stops.index(defaults[name]) if KNOBS[name].numeric else defaults[name]
+                    for name, stops in space.items()
+                }
+            )
+        study.sampler = optuna.samplers.TPESampler(
+            seed=self._settings.workload.seed + len(self._trials), n_startup_trials=4
+        )
         while len(self._trials) < trials and (time.monotonic() < deadline or not self._trials):
             asked, number = study.ask(), len(self._trials) + 1
             tuning = defaults | {
-                name: stops[asked.suggest_int(name, 0, len(stops) - 1)] if KNOBS[name].numeric else asked.suggest_categorical(name, stops)
+                name: stops[asked.suggest_int(name, 0, len(stops) - 1)]
+                if KNOBS[name].numeric
+                else asked.suggest_categorical(name, stops)
                 for name, stops in space.items()
             }
             burst = await self._burst(tuning, f"trial {number}")
@@ -115,7 +141,11 @@ class Searcher:
 
     def _best(self) -> Trial | None:
         sign = 1 if self._more_is_better else -1
-        return max((t for t in self._trials if t.score is not None), key=lambda t: sign * (t.score or 0), default=None)
+        return max(
+            (t for t in self._trials if t.score is not None),
+            key=lambda t: sign * (t.score or 0),
+            default=None,
+        )
 
     def _loss(self, score: float, best: float) -> float:
         worse, better = (score, best) if self._more_is_better else (best, score)
@@ -137,5 +167,11 @@ class Searcher:
     def _journal(self) -> Path:
         """A search resumes only with the same settings, hardware and workload."""
         file = self._settings.workload.file
-        identity = (self._settings, self._objective, self._rig.pool.describe(), file and Path(file).stat().st_mtime, list(KNOBS))
+        identity = (
+            self._settings,
+            self._objective,
+            self._rig.pool.describe(),
+            file and Path(file).stat().st_mtime,
+            list(KNOBS),
+        )
         return state_folder("searches") / f"{hashlib.sha256(msgspec.json.encode(identity)).hexdigest()[:16]}.jsonl"

@@ -9,10 +9,13 @@ from typing import Any
 
 from msgspec import Struct, field
 
-from flametune.engine.measure.results import Comparison, Summary, Trial
+from flametune.engine.measure.results import Capacity, Comparison, Search, Summary, Trial
 from flametune.engine.settings.knobs import Value
 
 TICK_S = 0.5
+# The stage of a run that takes real traffic starts with these words.
+SERVING = "serving on"
+PAUSED = "paused"
 
 
 class Reading(Struct, omit_defaults=True, gc=False):
@@ -105,6 +108,11 @@ class Tried(Event, tag="tried"):
     objective: str
 
 
+class Concluded(Event, tag="concluded"):
+    search: Search | None = None
+    capacity: Capacity | None = None
+
+
 class Noted(Event, tag="noted"):
     """Something to tell the user. `detail` may quote a server, so recordings leave it out."""
 
@@ -120,5 +128,5 @@ class Stopped(Event, tag="stopped"):
     status: int
 
 
-AnyEvent = Loaded | Planned | Staged | Tuned | Began | Tick | Measured | Compared | Tried | Noted | Stopped
+AnyEvent = Loaded | Planned | Staged | Tuned | Began | Tick | Measured | Compared | Tried | Concluded | Noted | Stopped
 Listener = Callable[[AnyEvent], None]

@@ -1,18 +1,20 @@
 """Recordings: a header line, then the event stream, one JSON object a line."""
 
 import importlib.metadata
+import io
 import os
 import platform
 from collections.abc import Callable
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
+from typing import Any
 
 import msgspec
 
 from flametune.engine.errors import InputError
 from flametune.engine.files import check_writable, reading
-from flametune.engine.measure.events import AnyEvent, Loaded, Noted, Stopped
+from flametune.engine.measure.events import AnyEvent, Loaded, Noted, Planned, Stopped
 from flametune.engine.settings.presets import from_table
 from flametune.engine.settings.schema import Preset
 
@@ -25,6 +27,7 @@ END = b'{"event":"end"}\n'
 
 class Header(msgspec.Struct):
     flametune_recording: int
+    command: str = "run"
     created: str = ""
     versions: dict[str, str] = {}
     host: dict[str, str | int | None] = {}
@@ -36,27 +39,37 @@ class Journal:
     def __init__(self, path: Path, report: Callable[[Noted], None], *, replace: bool = False) -> None:
         check_writable(path, replace=replace)
         self._path, self._report = path, report
-        self._file = path.open("wb", buffering=0)
+        self._file: io.FileIO | None = None
+        self._closed = False
 
     def append(self, line: bytes) -> None:
+        """The file is opened only now, so a run that never starts leaves an earlier one's file alone."""
         try:
-            while line and not self._file.closed:
+            while line and not self._closed:
+                self._file = self._file or io.FileIO(self._path, "w")
                 line = line[self._file.write(line) :]
         except OSError as error:
-            self._file.close()
+            Journal.close(self)
             self._report(Noted(f"{self._path} stops here: {error.strerror}. The run goes on.", problem=True))
 
     def close(self) -> None:
-        self._file.close()
+        self._closed = True
+        if self._file:
+            self._file.close()
 
 
 class Recorder(Journal):
-    def __init__(self, path: Path, report: Callable[[Noted], None], *, replace: bool = False) -> None:
+    def __init__(self, path: Path, command: str, report: Callable[[Noted], None], *, replace: bool = False) -> None:
         super().__init__(path, report, replace=replace)
         versions = {name: importlib.metadata.version(name) for name in ("flametune", "vllm", "torch", "transformers")}
         host = {"system": platform.system(), "machine": platform.machine(), "cores": os.cpu_count()}
         created = datetime.now(UTC).isoformat(timespec="seconds")
-        self._header = msgspec.json.encode(Header(FORMAT, created, versions | {"python": platform.python_version()}, host)) + b"\n"
+        self._unwritten = (
+            msgspec.json.encode(
+                Header(FORMAT, command, created, versions | {"python": platform.python_version()}, host)
+            )
+            + b"\n"
+        )
 
     def write(self, event: AnyEvent) -> None:
         # These two may quote a server or a file, and so a prompt.
@@ -64,11 +77,15 @@ class Recorder(Journal):
             event = msgspec.structs.replace(event, detail="")
         elif isinstance(event, Stopped):
             event = msgspec.structs.replace(event, text="The run failed here.")
-        header, self._header = self._header, b""
-        self.append(header + msgspec.json.encode(event) + b"\n")
+        self._unwritten += msgspec.json.encode(event) + b"\n"
+        # Until a pool is planned, the input may still be refused.
+        if self._file or self._closed or isinstance(event, Planned):
+            self.append(self._unwritten)
+            self._unwritten = b""
 
     def close(self) -> None:
-        self.append(self._header + END)
+        if self._file:
+            self.append(END)
         super().close()
 
 
@@ -79,11 +96,11 @@ class Recording:
     events: list[AnyEvent]
     cut_short: bool
 
-    def preset(self) -> Preset:
+    def preset(self, overrides: dict[str, Any]) -> Preset:
         loaded = next((event for event in self.events if isinstance(event, Loaded)), None)
         if loaded is None:
             raise InputError(f"{self.path} ends before its preset.")
-        return from_table(loaded.preset, loaded.name, str(self.path), self.path.parent, {})
+        return from_table(loaded.preset, loaded.name, str(self.path), self.path.parent, overrides)
 
 
 def is_recording(path: Path) -> bool:
@@ -102,7 +119,9 @@ def load_recording(path: Path) -> Recording:
         try:
             header = msgspec.json.decode(file.readline(MAX_LINE), type=Header)
             if header.flametune_recording != FORMAT:
-                raise InputError(f"{path} has format {header.flametune_recording}, and this release reads {FORMAT}; upgrade flametune.")
+                raise InputError(
+                    f"{path} has format {header.flametune_recording}, and this release reads {FORMAT}; upgrade flametune."
+                )
             while line := file.readline(MAX_LINE):
                 number += 1
                 if line.strip() == END.decode().strip():

@@ -59,7 +59,9 @@ class Summary(Struct, kw_only=True):
 
     @property
     def reuse(self) -> float | None:
-        return self.cached_tokens / self.prompt_tokens if self.cached_tokens is not None and self.prompt_tokens else None
+        return (
+            self.cached_tokens / self.prompt_tokens if self.cached_tokens is not None and self.prompt_tokens else None
+        )
 
 
 class Contrast(Struct, frozen=True):
@@ -91,9 +93,13 @@ class Comparison(Struct, kw_only=True):
     pairs: list[Pair] = field(default_factory=list)
     figures: dict[str, Contrast] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # The gate that was asked for, and how many pairs reached it.
+    min_ratio: float | None = None
+    pairs_passed: int | None = None
 
-    def passed(self, min_ratio: float) -> int:
-        return sum(pair.ratio >= min_ratio for pair in self.pairs)
+    @property
+    def below_min_ratio(self) -> bool:
+        return self.min_ratio is not None and (self.ratio or 0) < self.min_ratio
 
 
 class Trial(Struct, frozen=True):

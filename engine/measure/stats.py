@@ -13,7 +13,10 @@ FIGURES: dict[str, tuple[Callable[[Summary], float | None], bool]] = {
     "requests_per_s": (lambda burst: burst.requests_per_s, True),
     "goodput_per_s": (lambda burst: burst.goodput_per_s, True),
     **{
-        f"{name}_{which}_ms": (lambda burst, name=name, which=which: getattr(getattr(burst, f"{name}_ms"), which), False)  # type: ignore[misc]
+        f"{name}_{which}_ms": (
+            lambda burst, name=name, which=which: getattr(getattr(burst, f"{name}_ms"), which),
+            False,
+        )  # type: ignore[misc]
         for name in ("ttft", "tpot", "latency")
         for which in ("mean", "p50", "p90", "p99")
     },
@@ -51,6 +54,8 @@ def add_pair(comparison: Comparison, pair: Pair) -> None:
             comparison.figures[name] = contrast(a, b, more_is_better=more_is_better)
     main = comparison.figures["requests_per_s"]
     comparison.ratio, comparison.interval, comparison.verdict = main.ratio, main.interval, main.verdict
+    if comparison.min_ratio is not None:
+        comparison.pairs_passed = sum(one.ratio >= comparison.min_ratio for one in pairs)
     warnings = [warning for one in pairs for burst in (one.a, one.b) for warning in burst.warnings]
     if main.interval and main.interval[1] / main.interval[0] > NOISY and len(pairs) == comparison.planned:
         warnings.append("The pairs disagree by much; close other programs, or use more --pairs or more requests.")

@@ -33,7 +33,13 @@ class Shape(Struct, frozen=True):
     def of(cls, config: Any) -> Self:
         """Read a transformers text config."""
         hidden, heads = config.hidden_size, config.num_attention_heads
-        exotic = ("num_local_experts", "num_experts", "n_routed_experts", "kv_lora_rank", "quantization_config")
+        exotic = (
+            "num_local_experts",
+            "num_experts",
+            "n_routed_experts",
+            "kv_lora_rank",
+            "quantization_config",
+        )
         return cls(
             layers=config.num_hidden_layers,
             hidden=hidden,
@@ -61,7 +67,8 @@ class Shape(Struct, frozen=True):
 
     @property
     def token_flops(self) -> int:
-        return 2 * self.parameters
+        """Embedding is a look-up, and the output layer sees only the tokens that are sampled from."""
+        return 2 * (self.parameters - 2 * self.embedding)
 
     @property
     def attention_flops(self) -> int:

@@ -1,11 +1,13 @@
 """Turns prompts into the ids that vLLM would make, tokenizing shared text only once."""
 
+import asyncio
 import functools
 import json
 import re
 import threading
 from collections import OrderedDict
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -63,6 +65,7 @@ class Tokenizer:
         self._pieces: OrderedDict[tuple[str | None, str], Tokens] = OrderedDict()
         self._held = 0
         self._lock = threading.Lock()
+        self._thread = ThreadPoolExecutor(1, "tokenizer")
 
     @functools.cached_property
     def vocabulary(self) -> dict[str, int]:
@@ -92,6 +95,10 @@ class Tokenizer:
             np.concatenate([self._head, *body, self._tail] if text.special else body)
             for text, body in zip(texts, bodies, strict=True)
         ]
+
+    async def encode_soon(self, texts: Sequence[Text], *, once: bool = True) -> list[Tokens]:
+        """`encode` off the event loop, first come first served. The library spreads each call over the cores."""
+        return await asyncio.wrap_future(self._thread.submit(self.encode, texts, once=once))
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return [len(ids) for ids in self._encode(list(texts))]
@@ -152,7 +159,10 @@ def _as_vllm_passes(message: dict[str, Any]) -> dict[str, Any]:
     passed = {**message, "content": content}
     if calls := message.get("tool_calls"):
         passed["tool_calls"] = [
-            {**call, "function": {**call["function"], "arguments": _parsed(call["function"].get("arguments"))}}
+            {
+                **call,
+                "function": {**call["function"], "arguments": _parsed(call["function"].get("arguments"))},
+            }
             for call in calls
         ]
     return passed

@@ -54,7 +54,14 @@ class Pool(ABC):
     def describe(self) -> Planned:
         plan, kv_tokens = self.plan, self.kv_blocks and self.kv_blocks * self.block_size
         return Planned(
-            plan.device, plan.emulated, plan.settings.backend, plan.name, self.card, plan.shards, self.limits, kv_tokens
+            plan.device,
+            plan.emulated,
+            plan.settings.backend,
+            plan.name,
+            self.card,
+            plan.shards,
+            self.limits,
+            kv_tokens,
         )
 
     def values(self) -> dict[str, Value]:
@@ -67,6 +74,10 @@ class Pool(ABC):
     @property
     def backlog(self) -> int:
         return 0
+
+    @property
+    def healthy(self) -> bool:
+        return self.failure is None
 
     def land(self, flight: Flight, error: str | None = None) -> None:
         flight.outcome.ended, flight.outcome.error = time.monotonic(), error

@@ -61,8 +61,14 @@ class EmbeddedPool(Pool):
         plan, pool_id = self.plan, secrets.token_hex(4)
         for index in range(plan.shards):
             launch = Launch(
-                pool_id, index, plan.device, plan.settings.profile, plan.flags(), plan.at_least,
-                plan.needed_bytes, plan.settings.hang_s,
+                pool_id,
+                index,
+                plan.device,
+                plan.settings.profile,
+                plan.flags(),
+                plan.at_least,
+                plan.needed_bytes,
+                plan.settings.hang_s,
             )
             self.shards.append(Shard(launch, lambda index=index: self.link(index), self, self.tell))  # type: ignore[misc]
         for settled in asyncio.as_completed([shard.settled.wait() for shard in self.shards]):
@@ -113,6 +119,10 @@ class EmbeddedPool(Pool):
     def backlog(self) -> int:
         return len(self.scheduler.backlog) + len(self._released)
 
+    @property
+    def healthy(self) -> bool:
+        return any(shard.up for shard in self.shards)
+
     def readings(self) -> list[Reading]:
         return [
             structs.replace(shard.reading, queue=shard.reading.queue + len(batcher))
@@ -150,7 +160,9 @@ class EmbeddedPool(Pool):
 
     def shard_up(self, index: int, ready: Ready) -> None:
         if ready.probe != self.tokenizer.encode([Text(TOKENIZER_PROBE)])[0].tolist():
-            raise InputError(f"vLLM tokenizes {self.plan.tokenizer} unlike transformers; set pool.vllm.tokenizer_mode=hf.")
+            raise InputError(
+                f"vLLM tokenizes {self.plan.tokenizer} unlike transformers; set pool.vllm.tokenizer_mode=hf."
+            )
         self.card, self.block_size = ready.card, ready.block_size
         self.kv_blocks = min(self.kv_blocks or ready.kv_blocks, ready.kv_blocks)
         self.limits = {name: min(self.limits.get(name, limit), limit) for name, limit in ready.limits.items()}
@@ -168,7 +180,10 @@ class EmbeddedPool(Pool):
             if entry.streamed:
                 self.land(self._remove(entry.ticket.number), "The shard failed after part of the output was sent.")
             elif entry.ticket.strikes >= FATAL_STRIKES:
-                self.land(self._remove(entry.ticket.number), f"{FATAL_STRIKES} engines died with this request inside.")
+                self.land(
+                    self._remove(entry.ticket.number),
+                    f"{FATAL_STRIKES} engines died with this request inside.",
+                )
             else:
                 entry.flight.outcome.first = None
         if all(shard.failure for shard in self.shards):
@@ -193,7 +208,11 @@ class EmbeddedPool(Pool):
             if done.number in entries:
                 flight = self._remove(done.number)
                 outcome = flight.outcome
-                outcome.text, outcome.output_tokens, outcome.rejected = done.text, done.output_tokens, done.rejected
+                outcome.text, outcome.output_tokens, outcome.rejected = (
+                    done.text,
+                    done.output_tokens,
+                    done.rejected,
+                )
                 self.land(flight, done.error)
         if progress.forgotten:
             self._packers[index] = Packer()
@@ -247,8 +266,7 @@ class EmbeddedPool(Pool):
                 group.append(self._released.popleft())
                 blocks += group[-1][0].ticket.blocks - group[-1][0].ticket.cached_blocks
             if texts := {entry: entry.prompt for entry, _ in group if isinstance(entry.prompt, Text)}:
-                once = self.tuning.tokenize_once
-                encoded = await asyncio.to_thread(self.tokenizer.encode, list(texts.values()), once=once)
+                encoded = await self.tokenizer.encode_soon(list(texts.values()), once=self.tuning.tokenize_once)
                 for entry, tokens in zip(texts, encoded, strict=True):
                     entry.prompt = tokens
             shards = {self._batch(entry) for entry, strikes in group if entry.ticket.strikes == strikes}
@@ -258,13 +276,23 @@ class EmbeddedPool(Pool):
         self._feeder = None
 
     def _batch(self, entry: Entry) -> int | None:
-        ticket, request, outcome, tokens = entry.ticket, entry.flight.request, entry.flight.outcome, entry.prompt
+        ticket, request, outcome, tokens = (
+            entry.ticket,
+            entry.flight.request,
+            entry.flight.outcome,
+            entry.prompt,
+        )
         if ticket.shard is not None and not isinstance(tokens, Text):
             self.scheduler.sized(ticket, len(tokens))
             outcome.shard, outcome.prompt_tokens = ticket.shard, len(tokens)
             job = Job(
-                ticket.number, tokens.tobytes(), request.max_tokens, request.ignore_eos, request.salt,
-                request.sampling, entry.flight.native,
+                ticket.number,
+                tokens.tobytes(),
+                request.max_tokens,
+                request.ignore_eos,
+                request.salt,
+                request.sampling,
+                entry.flight.native,
             )
             self._batchers[ticket.shard].add(ticket.number, job, time.monotonic())
         return ticket.shard

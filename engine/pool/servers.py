@@ -38,7 +38,9 @@ class ServerPool(Pool):
         # Under uvicorn's five seconds, so that we never write to a connection that it is closing.
         connector = aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
         timeout = aiohttp.ClientTimeout(total=None, sock_connect=60, sock_read=3600)
-        self.client = aiohttp.ClientSession(connector=connector, timeout=timeout, headers={"Content-Type": "application/json"})
+        self.client = aiohttp.ClientSession(
+            connector=connector, timeout=timeout, headers={"Content-Type": "application/json"}
+        )
 
     async def close(self) -> None:
         for flight in list(self._tasks):
@@ -61,7 +63,10 @@ class ServerPool(Pool):
 
     async def ask(self, method: str, url: str) -> Any:
         try:
-            async with asyncio.timeout(600), self.client.request(method, url, raise_for_status=True) as response:
+            async with (
+                asyncio.timeout(600),
+                self.client.request(method, url, raise_for_status=True) as response,
+            ):
                 return orjson.loads(await response.read() or b"null")
         except aiohttp.ClientResponseError as error:
             hint = f"; set the variable {self.plan.settings.api_key_env}" if error.status in (401, 403) else ""
@@ -83,12 +88,20 @@ class ServerPool(Pool):
         prompt = request.made()
         body: dict[str, Any] = {"model": self.model, "max_tokens": request.max_tokens, "temperature": 0}
         if isinstance(prompt, Chat):
-            body |= {"messages": prompt.messages, **({"tools": prompt.tools, "tool_choice": "none"} if prompt.tools else {})}
+            body |= {
+                "messages": prompt.messages,
+                **({"tools": prompt.tools, "tool_choice": "none"} if prompt.tools else {}),
+            }
         else:
             body["prompt"] = prompt
         optional = {"ignore_eos": request.ignore_eos, "cache_salt": request.salt}
         body |= {name: value for name, value in optional.items() if value}
-        return body | {"stream": True, "stream_options": {"include_usage": True}, **self.extras, **(request.sampling or {})}
+        return body | {
+            "stream": True,
+            "stream_options": {"include_usage": True},
+            **self.extras,
+            **(request.sampling or {}),
+        }
 
     async def recover(self, server: int) -> None:
         """Called when a connection to `server` broke; returns once some server is worth trying."""
@@ -166,5 +179,8 @@ class ServerPool(Pool):
             outcome.rejected = True
             raise Refused(f"{url} reports no token usage, although stream_options asks for it")
         outcome.text = "".join(texts)
-        outcome.prompt_tokens, outcome.output_tokens = usage.get("prompt_tokens", 0), usage.get("completion_tokens", 0)
+        outcome.prompt_tokens, outcome.output_tokens = (
+            usage.get("prompt_tokens", 0),
+            usage.get("completion_tokens", 0),
+        )
         outcome.cached_tokens = (usage.get("prompt_tokens_details") or {}).get("cached_tokens")

@@ -9,7 +9,18 @@ from typing import Literal, Protocol
 from flametune.engine.errors import InputError, RunError, first_line
 from flametune.engine.measure.events import Listener, Noted, Reading, Staged
 from flametune.engine.wire.frames import Frames, frame
-from flametune.engine.wire.messages import Answer, Call, Down, FromShard, Launch, Progress, Pulse, Ready, Stage, ToShard
+from flametune.engine.wire.messages import (
+    Answer,
+    Call,
+    Down,
+    FromShard,
+    Launch,
+    Progress,
+    Pulse,
+    Ready,
+    Stage,
+    ToShard,
+)
 
 # A first start downloads and compiles.
 START_S = 3600
@@ -111,7 +122,9 @@ class Shard:
             await asyncio.shield(link.close())
         if down.bad_input:
             return InputError(down.reason.rstrip(".") + ".")
-        return RunError(f"Shard {self.index}: {down.reason.rstrip('.')}" + (f" (log: {link.log})." if link.log else "."))
+        return RunError(
+            f"Shard {self.index}: {down.reason.rstrip('.')}" + (f" (log: {link.log})." if link.log else ".")
+        )
 
     async def _listen(self, link: Link) -> Down:
         frames: Frames[FromShard] = Frames(FromShard)

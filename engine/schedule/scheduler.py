@@ -207,7 +207,9 @@ class Scheduler:
         ticket.cached_blocks = self._cached_blocks(ticket, shard)
         ticket.prefill = cost.prefill(ticket.cached_blocks, ticket.blocks)
         ticket.decode = cost.decode(ticket) if self._tuning.placement == "cost" else 0.0
-        ticket.tail = ticket.blocks - ticket.node.end + min(ticket.output, LONGEST_EXPECTED_OUTPUT) / cost.tokens_per_block
+        ticket.tail = (
+            ticket.blocks - ticket.node.end + min(ticket.output, LONGEST_EXPECTED_OUTPUT) / cost.tokens_per_block
+        )
         lane.cache.enter(ticket.node, ticket.tail)
         self.backlog.remove(ticket)
         lane.cache.evict_to(lane.kv_tokens / cost.tokens_per_block)

@@ -68,7 +68,14 @@ class Node:
 
     def _split(self, parent: "Node", at: int) -> "Node":
         upper = Node(
-            parent, self.keys, at, {self.keys[at]: self}, dict(self.holds), self.waiting.copy(), self.arrivals, self.since
+            parent,
+            self.keys,
+            at,
+            {self.keys[at]: self},
+            dict(self.holds),
+            self.waiting.copy(),
+            self.arrivals,
+            self.since,
         )
         self.parent = parent.children[self.keys[parent.end]] = upper
         return upper

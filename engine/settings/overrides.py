@@ -62,9 +62,7 @@ def flatten(table: Mapping[str, Any]) -> dict[str, Any]:
     return flat
 
 
-def override(
-    settings: Settings, overrides: Mapping[str, Any], where: str = "--set", folder: Path = Path()
-) -> Settings:
+def override(settings: Settings, overrides: Mapping[str, Any], where: str = "--set", folder: Path = Path()) -> Settings:
     """Return `settings` with `overrides` applied. Relative paths start at `folder`."""
     for given, value in overrides.items():
         key = _full_key(given, where)

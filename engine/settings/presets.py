@@ -34,9 +34,7 @@ def load_preset(source: str | Path, overrides: Mapping[str, Any] | None = None) 
     return from_table(table, path.stem, str(source), path.parent, overrides or {})
 
 
-def from_table(
-    table: Mapping[str, Any], name: str, where: str, folder: Path, overrides: Mapping[str, Any]
-) -> Preset:
+def from_table(table: Mapping[str, Any], name: str, where: str, folder: Path, overrides: Mapping[str, Any]) -> Preset:
     table = dict(table)
     if (version := table.pop("format", FORMAT)) != FORMAT:
         raise InputError(f"{where}: format = {version!r} is not one that this release reads; it reads {FORMAT}.")
@@ -62,7 +60,13 @@ def to_table(preset: Preset) -> dict[str, Any]:
             for section, values in _sections(step.settings).items()
         }
         steps.append({"name": step.name, **{section: values for section, values in differs.items() if values}})
-    table = {"format": FORMAT, "description": preset.description, "found_on": preset.found_on, **base, "step": steps}
+    table = {
+        "format": FORMAT,
+        "description": preset.description,
+        "found_on": preset.found_on,
+        **base,
+        "step": steps,
+    }
     return {key: value for key, value in table.items() if value}
 
 

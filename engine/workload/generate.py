@@ -58,7 +58,9 @@ class Generator:
         return [int(value) for value in values.round().clip(low, high)]
 
     def _write_document(self, document: int) -> str:
-        return self._prose.write(self._lengths[document], (self._settings.seed, DOCUMENT, document), opening=not self._system)
+        return self._prose.write(
+            self._lengths[document], (self._settings.seed, DOCUMENT, document), opening=not self._system
+        )
 
     def _prompt(self, document: int, number: int, last_turn: int) -> str:
         load, text = self._settings, self._system + self._document(document)

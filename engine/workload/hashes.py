@@ -17,7 +17,9 @@ def hashed_request(line: int, record: Record, block_size: int, clock: Clock) -> 
     given = record.get("hashids")
     try:
         words = re.findall(r"[^][\s,;]+", given) if isinstance(given, str) else given
-        ids = msgspec.convert(words or [], Ids, strict=isinstance(words, list) and words is given and not _quoted(words))
+        ids = msgspec.convert(
+            words or [], Ids, strict=isinstance(words, list) and words is given and not _quoted(words)
+        )
     except msgspec.ValidationError:
         raise RowError("hash_ids must be a list of whole numbers of at most 64 bits") from None
     if ids and not 0 <= min(ids) <= max(ids) < 2**64:
@@ -31,7 +33,10 @@ def hashed_request(line: int, record: Record, block_size: int, clock: Clock) -> 
         )
     stamp = record.get("timestamp")
     return Request(
-        str(line), Blocks(length, ids, size), max(count(record, "output_length"), 1), ignore_eos=True,
+        str(line),
+        Blocks(length, ids, size),
+        max(count(record, "output_length"), 1),
+        ignore_eos=True,
         at=None if stamp is None else clock.seconds(stamp),
     )
 

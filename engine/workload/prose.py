@@ -10,7 +10,7 @@ from flametune.engine.model.tokenizer import Tokenizer
 WORDS = 4000
 # These three give zlib the ratio that it gets on English prose.
 ZIPF = 1.1
-PHRASE_ODDS = 0.3
+PHRASE_ODDS = 0.52
 SENTENCE_WORDS = 9
 
 
@@ -24,7 +24,10 @@ class Prose:
         candidates = [match[1] for match in found if match][: 2 * WORDS]
         base = tokenizer.count(["the"])[0]
         counts = zip(
-            candidates, tokenizer.count([f"the {word}. the," for word in candidates]), tokenizer.count(candidates), strict=True
+            candidates,
+            tokenizer.count([f"the {word}. the," for word in candidates]),
+            tokenizer.count(candidates),
+            strict=True,
         )
         fit = [(word, bare == 1) for word, inside, bare in counts if inside == base + 4][:WORDS]
         self._openers = [word for word, opens in fit if opens]

@@ -121,7 +121,9 @@ def _table(file: IO[str], recognises: Callable[[Record], bool]) -> Iterator[tupl
     lines = _lines(file)
     for top, line in itertools.islice(lines, HEADER_LINES):
         for separator in SEPARATORS if len(line) < 2**16 and "\0" not in line else "":
-            names = [field_name(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])]
+            names = [
+                field_name(name) for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+            ]
             if recognises(dict.fromkeys(names)):
                 if twice := [name for name in names if name and names.count(name) > 1]:
                     raise RowError(f"the header has two columns named {twice[0]}").at(top)
@@ -137,7 +139,9 @@ def _rows(lines: Iterator[str], names: list[str], separator: str, top: int) -> I
         for cells in reader:
             if "".join(cells).strip(" \t\x1a\xa0") and not _repeats(cells, names):
                 if any(cell.strip() for cell in cells[len(names) :]):
-                    raise RowError(f"{len(cells)} values stand under {len(names)} columns; quote those that hold {separator!r}").at(line)
+                    raise RowError(
+                        f"{len(cells)} values stand under {len(names)} columns; quote those that hold {separator!r}"
+                    ).at(line)
                 yield line, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
             line = top + reader.line_num + 1
     except csv.Error as error:

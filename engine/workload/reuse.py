@@ -72,7 +72,9 @@ class Reuse:
         keys = mix(sums - (sums - terms)[starts])
         self._keys, self._tokens = np.concatenate([self._keys, keys]), np.concatenate([self._tokens, tokens])
         self._ids, self._rows = array("Q"), array("q")
-        while (kept := self._keys % np.uint64(self.sampled_one_in) == 0).sum() > FOLLOWED and self.sampled_one_in < 2**20:
+        while (
+            kept := self._keys % np.uint64(self.sampled_one_in) == 0
+        ).sum() > FOLLOWED and self.sampled_one_in < 2**20:
             self.sampled_one_in *= 2
         self._keys, self._tokens = self._keys[kept], self._tokens[kept]
 

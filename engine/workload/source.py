@@ -26,9 +26,16 @@ CHARS_PER_TOKEN = 64
 class Workload:
     """Making one reads and checks every row, so that bad input is refused before an engine starts."""
 
-    def __init__(self, settings: WorkloadSettings, context: int, vocabulary: int, tokenizer: Callable[[], Tokenizer]) -> None:
+    def __init__(
+        self, settings: WorkloadSettings, context: int, vocabulary: int, tokenizer: Callable[[], Tokenizer]
+    ) -> None:
         """`tokenizer` is called only if there is text."""
-        self.settings, self._context, self._vocabulary, self._tokenizer = settings, context, vocabulary, tokenizer
+        self.settings, self._context, self._vocabulary, self._tokenizer = (
+            settings,
+            context,
+            vocabulary,
+            tokenizer,
+        )
         self._generator = None if settings.file else Generator(settings, tokenizer())
         self._reorder = settings.shuffle or (settings.shuffle is None and not settings.file)
         self.prefixes_known = False
@@ -120,7 +127,9 @@ class Workload:
         rest = deque(rows, -load.offset) if load.offset < 0 else itertools.islice(rows, load.offset, None)
         for number, request in enumerate(itertools.islice(rest, load.limit)):
             if number == MAX_REQUESTS:
-                raise InputError(f"{load.file} holds more than the limit of {MAX_REQUESTS:,} requests; set workload.limit.")
+                raise InputError(
+                    f"{load.file} holds more than the limit of {MAX_REQUESTS:,} requests; set workload.limit."
+                )
             yield request
 
 

@@ -70,7 +70,9 @@ class Clock:
         self._day_first, self._origins = list(minutes), self._origins or minutes
         elapsed = {stamp - self._origins[order] for order, stamp in minutes.items()}
         if len(elapsed) > 1:
-            raise RowError(f'timestamp {value!r} could start with its day or its month; set workload.dates = "day-first" or "month-first"')
+            raise RowError(
+                f'timestamp {value!r} could start with its day or its month; set workload.dates = "day-first" or "month-first"'
+            )
         return elapsed.pop() + float((second or "0").replace(",", "."))
 
     @staticmethod

@@ -52,7 +52,9 @@ class FlameLink:
         try:
             await asyncio.wait_for(self._exchange(0), PLACEMENT_S)
         except TimeoutError:
-            raise RunError(f"Flame started no worker for it in {PLACEMENT_S} s; check pool.python and pool.shards") from None
+            raise RunError(
+                f"Flame started no worker for it in {PLACEMENT_S} s; check pool.python and pool.shards"
+            ) from None
 
     def send(self, data: bytes) -> None:
         self._outbox += data

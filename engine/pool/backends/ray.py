@@ -36,7 +36,9 @@ class RayLink:
 
     def __init__(self, index: int, gpus: int) -> None:
         self._index = index
-        self._actor: Any = ray.remote(Relay).options(num_gpus=gpus, num_cpus=0.01, scheduling_strategy="SPREAD").remote()
+        self._actor: Any = (
+            ray.remote(Relay).options(num_gpus=gpus, num_cpus=0.01, scheduling_strategy="SPREAD").remote()
+        )
         self._outbox = bytearray()
         self._sender: asyncio.Task[None] | None = None
 

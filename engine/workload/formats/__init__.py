@@ -36,7 +36,9 @@ def read_file(path: Path, settings: WorkloadSettings) -> Iterator[Request]:
         for line, record in read_records(path, lambda header: recognise(header) is not None):
             if read is None:
                 if not (format := formats[chosen] if chosen else recognise(record)):
-                    raise RowError(f"the fields {', '.join(record):.200} are of no known format; a prompt goes in \"prompt\"")
+                    raise RowError(
+                        f'the fields {", ".join(record):.200} are of no known format; a prompt goes in "prompt"'
+                    )
                 read = format.reader(settings)
             for request in read(line, record):
                 request.line = line

@@ -36,8 +36,13 @@ def reader(settings: WorkloadSettings) -> Reader:
 
         def ask(reply: str | None) -> Request:
             return Request(
-                f"{name}-t{asked}", Chat(list(history)), settings.output_tokens, ignore_eos=True, reply=reply,
-                turn=f"{number}-{asked}", after=f"{number}-{asked - 1}" if asked else None,
+                f"{name}-t{asked}",
+                Chat(list(history)),
+                settings.output_tokens,
+                ignore_eos=True,
+                reply=reply,
+                turn=f"{number}-{asked}",
+                after=f"{number}-{asked - 1}" if asked else None,
             )
 
         for message in map(_message, turns):

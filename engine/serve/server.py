@@ -1,0 +1,81 @@
+"""Runs the endpoint until it is told to stop, and then drains."""
+
+import asyncio
+import contextlib
+import gc
+import importlib
+import os
+from collections.abc import Iterator
+from pathlib import Path
+
+import uvicorn
+
+from flametune.engine.devices.environment import PRIVATE
+from flametune.engine.devices.plugin import DEVICE
+from flametune.engine.errors import InputError
+from flametune.engine.experiment.rig import Rig
+from flametune.engine.measure.events import SERVING, TICK_S, Noted, Staged
+from flametune.engine.measure.recording import Journal
+from flametune.engine.pool.backends import backend
+from flametune.engine.serve.capture import Capture
+from flametune.engine.serve.gate import Gate
+from flametune.engine.serve.options import KEY_VARIABLE, Endpoint
+from flametune.engine.settings.schema import Settings
+
+
+class Server(uvicorn.Server):
+    @contextlib.contextmanager
+    def capture_signals(self) -> Iterator[None]:
+        """Signals are the caller's to handle."""
+        yield
+
+
+async def serve(rig: Rig, settings: Settings, endpoint: Endpoint, stop: asyncio.Event) -> None:
+    if not backend(settings.pool.backend).embedded:
+        raise InputError(f"Back end {settings.pool.backend} is a server already; serve needs local, ray or flame.")
+    with endpoint.bind() as bound, contextlib.ExitStack() as closing:
+        pool = await rig.use(settings)
+        rig.tell(Staged("loading vLLM's OpenAI routes"))
+        # This process only renders prompts, so on every device vLLM is kept off the GPUs here.
+        os.environ.update({**PRIVATE, DEVICE: "emulated"})
+        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
+        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
+        routes = await asyncio.to_thread(importlib.import_module, "flametune.engine.serve.app")
+        arguments, config = await asyncio.to_thread(routes.configure, pool)
+        capture = None
+        if endpoint.capture:
+            journal = Journal(Path(endpoint.capture), rig.tell, replace=endpoint.replace)
+            capture = Capture(closing.enter_context(contextlib.closing(journal)))
+        app = Gate(
+            await routes.build_app(pool, arguments, config, capture),
+            settings.serve,
+            os.environ.get(KEY_VARIABLE),
+        )
+        server = Server(
+            uvicorn.Config(
+                app,
+                lifespan="off",
+                ws="none",
+                log_level="warning",
+                access_log=False,
+                backlog=4096,
+                timeout_graceful_shutdown=round(settings.serve.drain_s),
+            )
+        )
+        gc.collect()
+        gc.freeze()
+        serving = asyncio.create_task(server.serve([bound]))
+        closing.callback(serving.cancel)
+        while not (server.started or serving.done()):
+            await asyncio.sleep(0.01)
+        host, port = bound.getsockname()[:2]
+        url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
+        rig.tell(Staged(f"{SERVING} {url}"))
+        async with rig.windows("live"):
+            while not (stop.is_set() or pool.failure or serving.done()):
+                await asyncio.sleep(TICK_S / 5)
+            rig.tell(Noted("Finishing the open requests."))
+            server.should_exit = True
+            await serving
+        if pool.failure:
+            raise pool.failure
