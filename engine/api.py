@@ -25,17 +25,7 @@ from flametune.engine.settings.presets import load_preset, to_table, with_tuning
 from flametune.engine.settings.schema import Preset, Settings, Step
 from flametune.engine.workload.request import Prompt, Request
 
-__all__ = [
-    "Endpoint",
-    "InputError",
-    "LivePool",
-    "RunError",
-    "compare",
-    "load_preset",
-    "open_pool",
-    "run",
-    "serve",
-]
+__all__ = ["Endpoint", "InputError", "LivePool", "RunError", "compare", "load_preset", "open_pool", "run", "serve"]
 
 Source = Preset | str | Path
 Overrides = Mapping[str, Any]
@@ -100,11 +90,7 @@ class LivePool:
         return await self.rig.burst(self.rig.settings, name)
 
     async def search(
-        self,
-        objective: str = "throughput",
-        trials: int | None = 24,
-        minutes: float | None = None,
-        pairs: int = 3,
+        self, objective: str = "throughput", trials: int | None = 24, minutes: float | None = None, pairs: int = 3
     ) -> Search:
         """Look for better knobs, and leave the pool on the ones to keep."""
         from flametune.engine.experiment.search import Searcher
@@ -178,12 +164,7 @@ async def serve(preset: Source, endpoint: Endpoint, stop: asyncio.Event, *, list
 
 @contextlib.asynccontextmanager
 async def _rig(
-    preset: Preset,
-    uses: list[Settings],
-    listener: Listener | None,
-    *,
-    turns: bool = False,
-    check: bool = True,
+    preset: Preset, uses: list[Settings], listener: Listener | None, *, turns: bool = False, check: bool = True
 ) -> AsyncIterator[Rig]:
     async with Rig(uses, listener, turns=turns) as rig:
         rig.tell(Loaded(preset.name, to_table(preset)))

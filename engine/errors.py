@@ -1,7 +1,7 @@
 """The two kinds of failure that users see, each as one sentence and an exit status."""
 
 import difflib
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 
 
 class RunError(Exception):
@@ -18,6 +18,10 @@ class InputError(RunError):
 
 def nearest(word: str, choices: Iterable[str]) -> str:
     return difflib.get_close_matches(word.lower(), list(choices), n=1, cutoff=0)[0]
+
+
+def must_be(place: str, word: str, choices: Collection[str]) -> str:
+    return f"{place} must be one of {', '.join(choices)}; the nearest is {nearest(word, choices)}."
 
 
 def first_line(error: BaseException) -> str:

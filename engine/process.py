@@ -75,10 +75,7 @@ class Process:
         ours, theirs = socket.socketpair()
         with theirs:
             process = cls(
-                name,
-                [sys.executable, "-P", "-m", module, str(theirs.fileno())],
-                environment,
-                [theirs.fileno()],
+                name, [sys.executable, "-P", "-m", module, str(theirs.fileno())], environment, [theirs.fileno()]
             )
         return process, *await asyncio.open_connection(sock=ours, limit=2**22)
 

@@ -63,9 +63,7 @@ class Commands(click.Group):
 
 
 @click.group(
-    cls=Commands,
-    context_settings={"help_option_names": ["-h", "--help"]},
-    subcommand_metavar="[PRESET] | COMMAND ...",
+    cls=Commands, context_settings={"help_option_names": ["-h", "--help"]}, subcommand_metavar="[PRESET] | COMMAND ..."
 )
 @click.version_option(package_name="flametune")
 def cli() -> None:

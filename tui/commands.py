@@ -41,14 +41,7 @@ def run(preset: str, pairs: Pairs, format: str | None, **files: Any) -> int:
 
 
 def compare(
-    preset: str,
-    pairs: Pairs,
-    a: Pairs,
-    b: Pairs,
-    count: int,
-    min_ratio: float | None,
-    format: str | None,
-    **files: Any,
+    preset: str, pairs: Pairs, a: Pairs, b: Pairs, count: int, min_ratio: float | None, format: str | None, **files: Any
 ) -> int:
     loaded, arms = _preset(preset, pairs), (parse_pairs(a, "--a"), parse_pairs(b, "--b"))
     with _session("compare", preset, loaded, files) as session:
@@ -132,7 +125,7 @@ def export(preset: str, pairs: Pairs) -> int:
 
 
 def serve(preset: str, pairs: Pairs, host: str, port: int, headless: bool, capture: Path | None, **files: Any) -> int:
-    loaded, endpoint = _preset(preset, pairs), Endpoint(host, port, capture and str(capture), files["force"])
+    loaded, endpoint = _preset(preset, pairs), Endpoint(host, port, str(capture) if capture else None, files["force"])
     endpoint.bind().close()
     with _session("serve", preset, loaded, files | {"also": capture}) as session:
         if not headless:

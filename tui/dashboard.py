@@ -4,10 +4,10 @@ import itertools
 import time
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any
 
 from textual.app import App, ComposeResult, SystemCommand
-from textual.binding import Binding, BindingType
+from textual.binding import Binding
 from textual.containers import Container, Horizontal
 from textual.screen import Screen
 from textual.widgets import Footer
@@ -31,24 +31,27 @@ from flametune.tui.widgets.shards import Shards
 from flametune.tui.widgets.title import Title
 from flametune.tui.widgets.view import View
 
+# Listed after each dashboard's own keys.
+SHARED_KEYS = [
+    Binding("up", "select(-1)", show=False, tooltip="Select the knob above"),
+    Binding("down", "select(1)", show=False, tooltip="Select the knob below"),
+    Binding("b", "baseline", "baseline", show=False, tooltip="Make the latest burst the baseline"),
+    Binding("pageup", "page(3)", show=False, tooltip="Show earlier bursts"),
+    Binding("pagedown", "page(-3)", show=False, tooltip="Show later bursts"),
+    Binding("e", "export", show=False, tooltip="Export the bursts as JSON, CSV and Markdown"),
+    Binding("escape", "back", show=False, tooltip="Leave a comparison or a search"),
+    Binding("s", "shoot", "shot", tooltip="Save a screenshot as PNG and SVG"),
+    Binding("question_mark", "help", "help", tooltip="Show the help"),
+    Binding("f1", "help", show=False),
+    Binding("q", "quit", "quit", tooltip="Quit"),
+    Binding("ctrl+c", "quit", show=False, priority=True),
+]
+
 
 class Dashboard(App[None]):
     CSS_PATH = Path(__file__).with_name("dashboard.tcss")
-    HORIZONTAL_BREAKPOINTS: ClassVar = [(0, "-narrow"), (124, "-wide")]
-    VERTICAL_BREAKPOINTS: ClassVar = [(0, "-short"), (36, "-tall")]
-    BINDINGS: ClassVar[list[BindingType]] = [
-        Binding("up", "select(-1)", show=False, tooltip="Select the knob above"),
-        Binding("down", "select(1)", show=False, tooltip="Select the knob below"),
-        Binding("b", "baseline", "baseline", show=False, tooltip="Make the latest burst the baseline"),
-        Binding("pageup", "page(3)", show=False, tooltip="Show earlier bursts"),
-        Binding("pagedown", "page(-3)", show=False, tooltip="Show later bursts"),
-        Binding("e", "export", show=False, tooltip="Export the bursts as JSON, CSV and Markdown"),
-        Binding("escape", "back", show=False, tooltip="Leave a comparison or a search"),
-        Binding("s", "shoot", "shot", tooltip="Save a screenshot as PNG and SVG"),
-        Binding("question_mark,f1", "help", "help", tooltip="Show the help"),
-        Binding("q", "quit", "quit", tooltip="Quit"),
-        Binding("ctrl+c", "quit", show=False, priority=True),
-    ]
+    HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (124, "-wide")]  # noqa: RUF012
+    VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]  # noqa: RUF012
 
     def __init__(self, parting_shot: Path | None = None) -> None:
         """`parting_shot` is saved on the way out."""
@@ -63,15 +66,9 @@ class Dashboard(App[None]):
         self.bursts = Bursts(title="Bursts")
         self.pairs, self.scatter = Pairs(title="Comparison"), Scatter(title="Search")
         self._figures = [
+            Figure(THROUGHPUT, FLAME, "Requests a second in the latest clean burst. The plot counts first tokens."),
             Figure(
-                THROUGHPUT,
-                FLAME,
-                "Requests a second in the latest clean burst. The plot counts first tokens.",
-            ),
-            Figure(
-                REUSE,
-                GREEN,
-                "Prompt tokens that vLLM found cached. The ceiling is what an unlimited cache would find.",
+                REUSE, GREEN, "Prompt tokens that vLLM found cached. The ceiling is what an unlimited cache would find."
             ),
             Figure(INPUT, BLUE, "Bytes that crossed to the shards, and how many they were before compression."),
             Figure(PAUSE, VIOLET, "The longest pause of Python's garbage collector in any shard."),
@@ -104,10 +101,7 @@ class Dashboard(App[None]):
 
     def say(self, text: str, *, problem: bool = False) -> None:
         self.notify(
-            plain(text),
-            severity="error" if problem else "information",
-            timeout=12 if problem else 4,
-            markup=False,
+            plain(text), severity="error" if problem else "information", timeout=12 if problem else 4, markup=False
         )
 
     def check_action(self, action: str, parameters: tuple[object, ...]) -> bool | None:
@@ -171,8 +165,7 @@ class Dashboard(App[None]):
         self.exit()
 
     def _explained(self) -> list[tuple[str, Binding]]:
-        bindings = {binding.action: binding for _, binding in reversed(list(self._bindings)) if binding.tooltip}
-        return [(self.get_key_display(b), b) for b in reversed(bindings.values()) if b.action != "command_palette"]
+        return [(self.get_key_display(b), b) for b in Binding.make_bindings(self.BINDINGS) if b.tooltip]
 
 
 def _unused_names(*suffixes: str) -> list[Path]:

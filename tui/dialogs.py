@@ -49,7 +49,7 @@ class Picker(ModalScreen[Preset]):
 
     def compose(self) -> ComposeResult:
         self._presets, labels = [], []
-        for source in [*bundled(), *sorted(Path().glob("*.toml"))]:
+        for source in [*bundled(), *sorted(map(str, Path().glob("*.toml")))]:
             try:
                 preset = load_preset(source)
             except RunError:

@@ -59,11 +59,7 @@ def aligned(table: Table, left: int = 0) -> list[str]:
 
 
 def _closing(report: Report) -> list[str]:
-    return [
-        *report.sentences,
-        *(f"Warning: {warning}" for warning in report.warnings),
-        *[EMULATED] * report.emulated,
-    ]
+    return [*report.sentences, *(f"Warning: {warning}" for warning in report.warnings), *[EMULATED] * report.emulated]
 
 
 def _flat(record: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -16,7 +16,7 @@ from flametune.engine.settings.knobs import KNOBS, Value
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import with_tuning
 from flametune.engine.settings.schema import Preset
-from flametune.tui.dashboard import Dashboard
+from flametune.tui.dashboard import SHARED_KEYS, Dashboard
 from flametune.tui.dialogs import Picker, Saver
 
 # How long the engines get to close by themselves on the way out.
@@ -38,23 +38,14 @@ class Live(Dashboard):
             for name, knob in KNOBS.items()
         ),
         Binding("enter", "choose", show=False, tooltip="Toggle the selected knob, or apply the selected trial"),
-        Binding(
-            "left",
-            "adjust(-1)",
-            show=False,
-            tooltip="Lower the selected knob, or select the trial to the left",
-        ),
-        Binding(
-            "right",
-            "adjust(1)",
-            show=False,
-            tooltip="Raise the selected knob, or select the trial to the right",
-        ),
+        Binding("left", "adjust(-1)", show=False, tooltip="Lower the selected knob, or select the trial to the left"),
+        Binding("right", "adjust(1)", show=False, tooltip="Raise the selected knob, or select the trial to the right"),
         Binding("space", "pause", "pause", tooltip="Pause or resume the bursts"),
         Binding("c", "compare", "compare", tooltip="Compare the selected knob, on against off, in five pairs"),
         Binding("t", "tune", "tune", tooltip="Search for the best knobs"),
         Binding("p", "presets", "presets", tooltip="Pick a preset"),
         Binding("w", "save", "save", tooltip="Save the settings as a preset"),
+        *SHARED_KEYS,
     ]
 
     def __init__(self, load: commands.Load, record: Listener, parting_shot: Path | None = None) -> None:

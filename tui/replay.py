@@ -7,13 +7,12 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from pathlib import Path
 from typing import ClassVar
-from unittest import mock
 
 from textual.binding import Binding, BindingType
 
 from flametune.engine.measure.board import Board
 from flametune.engine.measure.events import AnyEvent, Began, Compared, Noted, Tried
-from flametune.tui.dashboard import Dashboard
+from flametune.tui.dashboard import SHARED_KEYS, Dashboard
 from flametune.tui.screenshot import save_screenshot
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 64)
@@ -29,7 +28,9 @@ class Replay(Dashboard):
         Binding("home", "seek(-1e9)", show=False, tooltip="Go to the start"),
         Binding("end", "seek(1e9)", show=False, tooltip="Go to the end"),
         Binding("minus", "speed(-1)", "slower", tooltip="Play slower"),
-        Binding("plus,equals_sign", "speed(1)", "faster", tooltip="Play faster"),
+        Binding("plus", "speed(1)", "faster", tooltip="Play faster"),
+        Binding("equals_sign", "speed(1)", show=False),
+        *SHARED_KEYS,
     ]
 
     def __init__(self, events: Sequence[AnyEvent], speed: float = 1, *, cut_short: bool = False) -> None:
@@ -82,7 +83,7 @@ class Replay(Dashboard):
             None,
         )
         if last or not self._folded:
-            self.reveal(last and (self.pairs if isinstance(last, Compared) else self.scatter))
+            self.reveal(self.pairs if isinstance(last, Compared) else self.scatter if last else None)
         self._folded = count
 
 
@@ -90,9 +91,8 @@ def shoot(events: Sequence[AnyEvent], path: Path, size: tuple[int, int]) -> None
     """Save the screen as it stands after all `events`, with no terminal."""
 
     async def draw() -> None:
-        with mock.patch.dict(os.environ):
-            os.environ.pop("NO_COLOR", None)
-            app = Replay(events)
+        os.environ.pop("NO_COLOR", None)  # It is a wish about terminals, and would turn the picture grey.
+        app = Replay(events)
         async with app.run_test(size=size) as pilot:
             app.action_seek(float("inf"))
             await pilot.pause()

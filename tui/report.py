@@ -3,15 +3,7 @@
 from dataclasses import dataclass, field
 from typing import Any
 
-from flametune.engine.measure.results import (
-    Capacity,
-    Comparison,
-    Contrast,
-    Inspection,
-    Search,
-    Spread,
-    Summary,
-)
+from flametune.engine.measure.results import Capacity, Comparison, Contrast, Inspection, Search, Spread, Summary
 from flametune.engine.measure.units import duration, number, share, size
 from flametune.engine.settings.knobs import KNOBS, changes
 
@@ -62,11 +54,7 @@ def of_steps(steps: list[Summary]) -> Report:
         spreads = (step.ttft_ms, step.tpot_ms, step.latency_ms)
         times.append([step.name, *(duration(value) for spread in spreads for value in (spread.p50, spread.p99))])
     emulated = any(step.emulated for step in steps)
-    data = {
-        "device": " and ".join(dict.fromkeys(step.device for step in steps)),
-        "emulated": emulated,
-        "steps": steps,
-    }
+    data = {"device": " and ".join(dict.fromkeys(step.device for step in steps)), "emulated": emulated, "steps": steps}
     warnings = [f"{step.name}: {warning}" for step in steps for warning in step.warnings]
     return Report(data, steps, [rates, times], _coldness(steps), warnings, emulated)
 
@@ -107,12 +95,7 @@ def of_comparison(comparison: Comparison) -> Report:
             f"{comparison.pairs_passed} of {len(comparison.pairs)} pairs reached it."
         )
     return Report(
-        comparison,
-        list(comparison.pairs),
-        [pairs, figures],
-        sentences,
-        comparison.warnings,
-        comparison.emulated,
+        comparison, list(comparison.pairs), [pairs, figures], sentences, comparison.warnings, comparison.emulated
     )
 
 
@@ -121,7 +104,7 @@ def verdict(comparison: Comparison) -> str:
         return f"No verdict yet: {len(comparison.pairs)} of {comparison.planned} pairs are done."
     main = comparison.figures["requests_per_s"]
     outcome = "unclear" if main.verdict == "unclear" else f"{main.verdict.upper()} is faster"
-    return f"Verdict: {outcome}. B has {comparison.ratio:.3f}× the throughput of A (95% interval {_interval(main)})."
+    return f"Verdict: {outcome}. B has {comparison.ratio:.3f}× A's throughput (95% interval {_interval(main)})."
 
 
 def of_search(search: Search) -> Report:

@@ -79,7 +79,8 @@ def draw(app: App[Any], *, embed_fonts: bool) -> str:
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" width="{width}" height="{height}" viewBox="0 0 {width} {height}">'
         f'<style>{faces}</style><rect width="{width}" height="{height}" rx="10" fill="{ground}"/>'
-        f'<g transform="translate({MARGIN} {MARGIN})" font-family="{FAMILY}, monospace" font-size="{FONT_SIZE}" xml:space="preserve">'
+        f'<g transform="translate({MARGIN} {MARGIN})" font-family="{FAMILY}, monospace" '
+        f'font-size="{FONT_SIZE}" xml:space="preserve">'
         f'<g shape-rendering="crispEdges">{"".join(backs)}</g>\n' + "\n".join(fronts) + "</g></svg>\n"
     )
 
@@ -105,7 +106,8 @@ def _run(text: str, column: int, row: int, ink: str, *, bold: bool) -> Iterator[
         yield f'<path fill="{ink}" d="{"".join(shapes)}"/>'
     if words := "".join(letters).rstrip():
         weight = ' font-weight="bold"' if bold else ""
-        yield f'<text x="{" ".join(places[: len(words)])}" y="{row * HEIGHT + BASELINE:.1f}" fill="{ink}"{weight}>{escape(words)}</text>'
+        x, y = " ".join(places[: len(words)]), row * HEIGHT + BASELINE
+        yield f'<text x="{x}" y="{y:.1f}" fill="{ink}"{weight}>{escape(words)}</text>'
 
 
 def _box(column: float, row: float, width: float, height: float) -> str:

@@ -105,13 +105,7 @@ class CpuWorker(HostWorker):
         return computed
 
     def _attend(
-        self,
-        module: Any,
-        query: torch.Tensor,
-        key: torch.Tensor,
-        value: torch.Tensor,
-        *_: Any,
-        **options: Any,
+        self, module: Any, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: Any, **options: Any
     ) -> tuple[torch.Tensor, None]:
         # Store first: a request may read a prefix that another one computes in this same step.
         keys, values = self._kv[module.layer_idx]

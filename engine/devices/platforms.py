@@ -22,12 +22,7 @@ class HostPlatform(Platform):
     device_type = "cpu"
     worker: ClassVar[str]
     # Sampling options that the device's worker does not apply.
-    refuses: ClassVar[tuple[str, ...]] = (
-        "prompt_logprobs",
-        "bad_words",
-        "allowed_token_ids",
-        "logprob_token_ids",
-    )
+    refuses: ClassVar[tuple[str, ...]] = ("prompt_logprobs", "bad_words", "allowed_token_ids", "logprob_token_ids")
 
     def is_sleep_mode_available(self) -> bool:
         return True

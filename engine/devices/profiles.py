@@ -25,8 +25,7 @@ class Profile:
         """`attended` counts pairs of tokens in prefill; `kv_bytes_read` is what decoding reads."""
         flops, bandwidth = COMPUTE_SHARE * self.flops, BANDWIDTH_SHARE * self.bytes_per_s
         weights = max(
-            (tokens * shape.token_flops + sampled * 2 * shape.embedding) / flops,
-            shape.weight_bytes / bandwidth,
+            (tokens * shape.token_flops + sampled * 2 * shape.embedding) / flops, shape.weight_bytes / bandwidth
         )
         return STEP_OVERHEAD_S + weights + attended * shape.attention_flops / flops + kv_bytes_read / bandwidth
 
@@ -49,7 +48,4 @@ def batch_limits(name: str, memory: int, at_least: dict[str, int]) -> dict[str, 
     else:
         budget, seqs = 2048, 256
     seqs = max(seqs, at_least.get("max_seqs_limit", 0))
-    return {
-        "token_budget_limit": max(budget, seqs, at_least.get("token_budget_limit", 0)),
-        "max_seqs_limit": seqs,
-    }
+    return {"token_budget_limit": max(budget, seqs, at_least.get("token_budget_limit", 0)), "max_seqs_limit": seqs}

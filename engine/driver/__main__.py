@@ -98,10 +98,7 @@ class Driver:
             self._loading = None
             known = isinstance(error, RunError)
             rig.tell(
-                Stopped(
-                    str(error) if known else f"Internal error: {first_line(error)}.",
-                    getattr(error, "status", 1),
-                )
+                Stopped(str(error) if known else f"Internal error: {first_line(error)}.", getattr(error, "status", 1))
             )
 
     async def _load(self, load: Load) -> None:

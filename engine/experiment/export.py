@@ -49,12 +49,6 @@ def export_commands(preset: Preset) -> str:
             variables |= {DEVICE: plan.device, PROFILE: pool.profile, "VLLM_HOST_IP": "127.0.0.1"}
         words = ["vllm", "serve", *plan.flags(**options, host="127.0.0.1", port=FIRST_PORT + index)]
         lines.append(
-            " ".join(
-                [
-                    *(f"{name}={shlex.quote(value)}" for name, value in variables.items()),
-                    shlex.join(words),
-                    "&",
-                ]
-            )
+            " ".join([*(f"{name}={shlex.quote(value)}" for name, value in variables.items()), shlex.join(words), "&"])
         )
     return "\n".join([*lines, "wait"])

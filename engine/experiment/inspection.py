@@ -88,9 +88,9 @@ def _advise(found: Inspection, prefixes_known: bool, enough_gib: float) -> list[
         )
         if found.pool_reuse < 0.9 * ceiling:
             advice.append(
-                f"The prefixes outgrow the pool's {found.pool_kv_gib:,.0f} GiB of KV, which keeps {found.pool_reuse:.1%} "
-                f'in arrival order; about {enough_gib:,.0f} GiB would keep nearly all. When requests queue, order = "cache" '
-                "wins reuse back."
+                f"The prefixes outgrow the pool's {found.pool_kv_gib:,.0f} GiB of KV, which keeps "
+                f"{found.pool_reuse:.1%} in arrival order; about {enough_gib:,.0f} GiB would keep nearly all. "
+                'When requests queue, order = "cache" wins reuse back.'
             )
         else:
             advice.append("The pool's KV is large enough for that reuse; more would add little.")

@@ -241,12 +241,7 @@ class Rig:
         sample = await asyncio.to_thread(_make, load.arrivals(), count)
         requests = [
             structs.replace(
-                request,
-                max_tokens=min(request.max_tokens, 8),
-                sampling=None,
-                turn=None,
-                after=None,
-                document=None,
+                request, max_tokens=min(request.max_tokens, 8), sampling=None, turn=None, after=None, document=None
             )
             for _, request in itertools.islice(itertools.cycle(sample), count)
         ]

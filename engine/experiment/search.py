@@ -11,7 +11,7 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
-from flametune.engine.errors import InputError, RunError, nearest
+from flametune.engine.errors import InputError, RunError, must_be
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.files import state_folder
@@ -31,9 +31,7 @@ USUAL_PATIENCE = 2
 
 def check_objective(objective: str, settings: Settings) -> None:
     if objective not in OBJECTIVES:
-        raise InputError(
-            f"--objective {objective} must be one of {', '.join(OBJECTIVES)}; the nearest is {nearest(objective, OBJECTIVES)}."
-        )
+        raise InputError(must_be(f"--objective {objective}", objective, OBJECTIVES))
     if objective == "goodput" and not settings.slo:
         raise InputError("Goodput needs a limit under [slo], such as --set slo.ttft_ms=2000.")
 
@@ -68,7 +66,7 @@ class Searcher:
             score = confirmation.figures[OBJECTIVES[self._objective]].b or 0.0
             for name in (name for name in space if best.tuning[name] != start[name]):
                 without = await self._burst({**best.tuning, name: start[name]}, f"without {KNOBS[name].label.lower()}")
-                mattered[name] = without and self._loss(self._read(without) or 0.0, score)
+                mattered[name] = self._loss(self._read(without) or 0.0, score) if without else None
         tuning = best.tuning if improved else start
         await self._rig.use(self._with(tuning))
         journal.unlink(missing_ok=True)
@@ -87,12 +85,7 @@ class Searcher:
         return found
 
     async def _explore(
-        self,
-        journal: Path,
-        space: dict[str, tuple[Any, ...]],
-        defaults: dict[str, Value],
-        trials: int,
-        deadline: float,
+        self, journal: Path, space: dict[str, tuple[Any, ...]], defaults: dict[str, Value], trials: int, deadline: float
     ) -> None:
         optuna.logging.set_verbosity(optuna.logging.ERROR)
         study = optuna.create_study(
@@ -129,9 +122,9 @@ class Searcher:
             if burst:
                 trial = Trial(number, tuning, self._read(burst), burst.requests_per_s, burst.latency_ms.mean)
             asked.set_user_attr("trial", msgspec.to_builtins(trial))
-            asked.set_user_attr("seconds", burst and burst.seconds)
+            asked.set_user_attr("seconds", burst.seconds if burst else None)
             study.tell(asked, trial.score, state=TrialState.PRUNED if trial.score is None else TrialState.COMPLETE)
-            self._keep(trial, burst and burst.seconds)
+            self._keep(trial, burst.seconds if burst else None)
 
     def _keep(self, trial: Trial, seconds: float | None) -> None:
         self._trials.append(trial)
@@ -141,11 +134,7 @@ class Searcher:
 
     def _best(self) -> Trial | None:
         sign = 1 if self._more_is_better else -1
-        return max(
-            (t for t in self._trials if t.score is not None),
-            key=lambda t: sign * (t.score or 0),
-            default=None,
-        )
+        return max((t for t in self._trials if t.score is not None), key=lambda t: sign * (t.score or 0), default=None)
 
     def _loss(self, score: float, best: float) -> float:
         worse, better = (score, best) if self._more_is_better else (best, score)

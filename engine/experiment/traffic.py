@@ -10,6 +10,8 @@ from flametune.engine.workload.request import Request
 
 # While the generator is behind, it still lets the loop turn this often.
 BREATH_S = 0.002
+# A large burst is handed over in slices, so that the engines start on the first while the rest follow.
+BURST_SLICE = 512
 
 
 class Traffic:
@@ -21,8 +23,10 @@ class Traffic:
         self._changed = asyncio.Event()
 
     async def burst(self, requests: list[Request], began: float) -> None:
-        for request in requests:
+        for count, request in enumerate(requests, 1):
             self._offer(request, began)
+            if count % BURST_SLICE == 0:
+                await asyncio.sleep(0)
         await self._drain(0)
 
     async def timed(self, arrivals: Iterator[tuple[float, Request]], began: float) -> None:

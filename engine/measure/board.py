@@ -99,7 +99,11 @@ class Board:
         before = self.rows[-1] if self.rows else None
         changed = changes(before.summary.tuning, summary.tuning) if before else ""
         repeats = before and summary.kind == "window" and before.summary.name == summary.name
-        row = Row(before.number + 1 if before else 1, summary, changed if repeats else summary.name or changed)
+        row = Row(
+            before.number + 1 if before else 1,
+            summary,
+            changed if repeats else summary.name or changed or ("" if before else "start"),
+        )
         self.rows.append(row)
         if summary.clean and summary.completed:
             self.baselines.setdefault(summary.kind, row)

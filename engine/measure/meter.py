@@ -81,7 +81,7 @@ class Tally:
         seconds = max(seconds, 1e-9)
         total = self.finished + skipped
         warnings = {
-            f"{skipped:,} of {total:,} requests were SKIPPED: they are empty or do not fit pool.max_model_len.": skipped,
+            f"{skipped:,} of {total:,} requests were SKIPPED: empty, or too long for pool.max_model_len.": skipped,
             f"{self.failed:,} of {total:,} requests FAILED.": self.failed,
             "A shard failed during these requests, so the figures say little about the settings.": self.faults,
             f"The load generator fell behind: 1% of requests left {late.p99 or 0:.0f} ms late or more, "

@@ -31,7 +31,7 @@ class Panel:
     def change(self, board: Board, row: Row) -> tuple[float, str] | None:
         """The change from the baseline, as a number and in words."""
         base = board.baseline(row)
-        now, before = self.value(row.summary), base and self.value(base.summary)
+        now, before = self.value(row.summary), self.value(base.summary) if base else None
         if base is row or now is None or before is None or not (before or self.is_share):
             return None
         if self.is_share:
@@ -50,11 +50,7 @@ class Panel:
         for end in (start + step * (index + 1) for index in range(points)):
             within = ticks[bisect_right(times, max(end - max(step, self.smooth_s), began)) : bisect_right(times, end)]
             values.append(self.point(within) if within and end <= board.t + step else None)
-        return (
-            values,
-            {min(int((t - start) / step), points - 1): key for t, key in board.marks if t >= start},
-            span,
-        )
+        return (values, {min(int((t - start) / step), points - 1): key for t, key in board.marks if t >= start}, span)
 
 
 def _ratio(ticks: Sequence[Tick], over: str, under: str) -> float | None:
@@ -76,7 +72,7 @@ def _reuse(burst: Summary, board: Board) -> list[str]:
 def _input(burst: Summary, _: Board) -> list[str]:
     ratio = burst.input_bytes / burst.wire_bytes if burst.wire_bytes else None
     return [
-        f"raw {' '.join(size(burst.input_bytes))} ÷ {number(ratio)}",
+        f"raw {' '.join(size(burst.input_bytes))}, ratio {number(ratio)}",
         f"packing: {number(burst.compress_ms, 'ms')} of CPU",
     ]
 

@@ -119,9 +119,7 @@ def load_recording(path: Path) -> Recording:
         try:
             header = msgspec.json.decode(file.readline(MAX_LINE), type=Header)
             if header.flametune_recording != FORMAT:
-                raise InputError(
-                    f"{path} has format {header.flametune_recording}, and this release reads {FORMAT}; upgrade flametune."
-                )
+                raise InputError(f"{path} has the newer format {header.flametune_recording}; upgrade flametune.")
             while line := file.readline(MAX_LINE):
                 number += 1
                 if line.strip() == END.decode().strip():

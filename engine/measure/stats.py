@@ -3,22 +3,19 @@
 import math
 import statistics
 from collections.abc import Callable, Sequence
+from operator import attrgetter
 
 from scipy.special import stdtrit
 
-from flametune.engine.measure.results import Comparison, Contrast, Pair, Summary, Verdict
+from flametune.engine.measure.results import Comparison, Contrast, Pair, Spread, Summary, Verdict
 
 # Each figure, and whether more of it is better.
 FIGURES: dict[str, tuple[Callable[[Summary], float | None], bool]] = {
-    "requests_per_s": (lambda burst: burst.requests_per_s, True),
-    "goodput_per_s": (lambda burst: burst.goodput_per_s, True),
+    **{name: (attrgetter(name), True) for name in ("requests_per_s", "goodput_per_s")},
     **{
-        f"{name}_{which}_ms": (
-            lambda burst, name=name, which=which: getattr(getattr(burst, f"{name}_ms"), which),
-            False,
-        )  # type: ignore[misc]
+        f"{name}_{which}_ms": (attrgetter(f"{name}_ms.{which}"), False)
         for name in ("ttft", "tpot", "latency")
-        for which in ("mean", "p50", "p90", "p99")
+        for which in Spread.__struct_fields__
     },
 }
 # An interval this wide, as the ratio of its ends, cannot show differences of a few percent.

@@ -33,13 +33,7 @@ class Shape(Struct, frozen=True):
     def of(cls, config: Any) -> Self:
         """Read a transformers text config."""
         hidden, heads = config.hidden_size, config.num_attention_heads
-        exotic = (
-            "num_local_experts",
-            "num_experts",
-            "n_routed_experts",
-            "kv_lora_rank",
-            "quantization_config",
-        )
+        exotic = ("num_local_experts", "num_experts", "n_routed_experts", "kv_lora_rank", "quantization_config")
         return cls(
             layers=config.num_hidden_layers,
             hidden=hidden,

@@ -159,10 +159,7 @@ def _as_vllm_passes(message: dict[str, Any]) -> dict[str, Any]:
     passed = {**message, "content": content}
     if calls := message.get("tool_calls"):
         passed["tool_calls"] = [
-            {
-                **call,
-                "function": {**call["function"], "arguments": _parsed(call["function"].get("arguments"))},
-            }
+            {**call, "function": {**call["function"], "arguments": _parsed(call["function"].get("arguments"))}}
             for call in calls
         ]
     return passed

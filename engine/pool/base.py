@@ -54,14 +54,7 @@ class Pool(ABC):
     def describe(self) -> Planned:
         plan, kv_tokens = self.plan, self.kv_blocks and self.kv_blocks * self.block_size
         return Planned(
-            plan.device,
-            plan.emulated,
-            plan.settings.backend,
-            plan.name,
-            self.card,
-            plan.shards,
-            self.limits,
-            kv_tokens,
+            plan.device, plan.emulated, plan.settings.backend, plan.name, self.card, plan.shards, self.limits, kv_tokens
         )
 
     def values(self) -> dict[str, Value]:

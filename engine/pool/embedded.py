@@ -180,10 +180,7 @@ class EmbeddedPool(Pool):
             if entry.streamed:
                 self.land(self._remove(entry.ticket.number), "The shard failed after part of the output was sent.")
             elif entry.ticket.strikes >= FATAL_STRIKES:
-                self.land(
-                    self._remove(entry.ticket.number),
-                    f"{FATAL_STRIKES} engines died with this request inside.",
-                )
+                self.land(self._remove(entry.ticket.number), f"{FATAL_STRIKES} engines died with this request inside.")
             else:
                 entry.flight.outcome.first = None
         if all(shard.failure for shard in self.shards):
@@ -208,11 +205,7 @@ class EmbeddedPool(Pool):
             if done.number in entries:
                 flight = self._remove(done.number)
                 outcome = flight.outcome
-                outcome.text, outcome.output_tokens, outcome.rejected = (
-                    done.text,
-                    done.output_tokens,
-                    done.rejected,
-                )
+                outcome.text, outcome.output_tokens, outcome.rejected = (done.text, done.output_tokens, done.rejected)
                 self.land(flight, done.error)
         if progress.forgotten:
             self._packers[index] = Packer()
@@ -276,12 +269,7 @@ class EmbeddedPool(Pool):
         self._feeder = None
 
     def _batch(self, entry: Entry) -> int | None:
-        ticket, request, outcome, tokens = (
-            entry.ticket,
-            entry.flight.request,
-            entry.flight.outcome,
-            entry.prompt,
-        )
+        ticket, request, outcome, tokens = (entry.ticket, entry.flight.request, entry.flight.outcome, entry.prompt)
         if ticket.shard is not None and not isinstance(tokens, Text):
             self.scheduler.sized(ticket, len(tokens))
             outcome.shard, outcome.prompt_tokens = ticket.shard, len(tokens)

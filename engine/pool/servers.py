@@ -63,10 +63,7 @@ class ServerPool(Pool):
 
     async def ask(self, method: str, url: str) -> Any:
         try:
-            async with (
-                asyncio.timeout(600),
-                self.client.request(method, url, raise_for_status=True) as response,
-            ):
+            async with asyncio.timeout(600), self.client.request(method, url, raise_for_status=True) as response:
                 return orjson.loads(await response.read() or b"null")
         except aiohttp.ClientResponseError as error:
             hint = f"; set the variable {self.plan.settings.api_key_env}" if error.status in (401, 403) else ""

@@ -9,18 +9,7 @@ from typing import Literal, Protocol
 from flametune.engine.errors import InputError, RunError, first_line
 from flametune.engine.measure.events import Listener, Noted, Reading, Staged
 from flametune.engine.wire.frames import Frames, frame
-from flametune.engine.wire.messages import (
-    Answer,
-    Call,
-    Down,
-    FromShard,
-    Launch,
-    Progress,
-    Pulse,
-    Ready,
-    Stage,
-    ToShard,
-)
+from flametune.engine.wire.messages import Answer, Call, Down, FromShard, Launch, Progress, Pulse, Ready, Stage, ToShard
 
 # A first start downloads and compiles.
 START_S = 3600
@@ -77,7 +66,8 @@ class Shard:
         await self.settled.wait()
         if not self.up:
             return False
-        self._answers.append(answer := asyncio.get_running_loop().create_future())
+        answer = asyncio.Future[bool]()
+        self._answers.append(answer)
         self.send(Call(action))
         return await asyncio.shield(answer)
 

@@ -32,7 +32,7 @@ class Batcher(Generic[T]):
         return opened if len(self._forming) >= tuning.batch_limit else opened + tuning.batch_window_ms / 1000
 
     def take(self, tuning: Tuning) -> list[T]:
-        batch = []
+        batch: list[T] = []
         while self._forming and len(batch) < tuning.batch_limit:
             number, (_, item) = self._forming.popitem(last=False)
             self.sent[number] = item

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 from flametune.engine.schedule.ticket import Cost, Ticket
 from flametune.engine.schedule.tree import Node
 
-# Computing a prefix again delays everyone behind it, not only the request that asks, so it is priced up.
-RECOMPUTE_PRICE = 3
+# Computing a prefix again delays everyone behind it and evicts other prefixes, so it is priced far above
+# its own work. A price of 3 lost reuse, throughput and latency on a real trace.
+RECOMPUTE_PRICE = 32
 HOT_ARRIVALS = 8
 HOT_SHARE = 1.5
 # Sticky placement follows a prefix only if it is at least this share of the prompt.

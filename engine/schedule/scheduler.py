@@ -21,6 +21,8 @@ FATAL_STRIKES = 4
 # The last requests of a burst, for each shard and in all, that are placed together.
 ENDGAME = 8
 ENDGAME_MOST = 32
+# The end of a burst begins when one part in this many of its backlog is left.
+LAST_PART = 8
 
 
 @dataclass(slots=True)
@@ -59,11 +61,14 @@ class Scheduler:
         self._credit = self._lag = 0.0
         self._squeeze = 1.0
         self._plan: dict[int, int] = {}
+        self._planned = False
         self.tune(Tuning(), None)
 
     def tune(self, tuning: Tuning, deadline_s: float | None) -> None:
         """`deadline_s` is how soon after its arrival a request should have its first token."""
         self._tuning, self._deadline_s, self._squeeze = tuning, deadline_s, 1.0
+        # The pool fills these two in from its limits, once an engine has told it those.
+        self._budget, self._seqs = tuning.token_budget or 16384, tuning.max_seqs or 1024
         for shard in self._loads:
             self._gauge(shard)
 
@@ -102,7 +107,8 @@ class Scheduler:
         self._unfinished += 1
         ticket = Ticket(self._arrivals, end, blocks, output, now)
         self.backlog.add(ticket)
-        self._peak = max(self._peak, len(self.backlog))
+        # The backlog as the latest arrival left it: only what drains from there on is the end of a burst.
+        self._peak, self._planned = len(self.backlog), False
         self._plan.clear()
         return ticket
 
@@ -130,7 +136,6 @@ class Scheduler:
             ticket.node.prune()
         self._unfinished -= 1
         if not self._unfinished:
-            self._peak = 0
             for lane in self.lanes:
                 lane.released = 0.0
 
@@ -166,24 +171,30 @@ class Scheduler:
             return sorted(self._loads)[self._turn % len(self._loads)]
         if (planned := self._plan.get(ticket.number)) in self._loads:
             return planned
-        return place(ticket, self._loads, self.cost, self._arrivals, sticky=self._tuning.placement == "sticky")
+        sticky = self._tuning.placement == "sticky"
+        ending = not sticky and len(self.backlog) * LAST_PART < self._peak and self._tuning.order == "cache"
+        return place(ticket, self._totals() if ending else self._loads, self.cost, self._arrivals, sticky=sticky)
+
+    def _totals(self) -> dict[int, float]:
+        """Outstanding work hides how far a prefill has got, which matters at the end of a burst.
+
+        All the work released says more, provided that the shards have been about equally fast.
+        """
+        totals = {shard: self.lanes[shard].released for shard in self._loads}
+        done = [totals[shard] - load for shard, load in self._loads.items()]
+        return totals if max(done) - min(done) <= 2 * WINDOW_STEPS * self._budget else self._loads
 
     def _plan_endgame(self) -> None:
         """Cheapest first leaves the largest requests for last, where one alone would outlast the rest."""
         few = min(ENDGAME * len(self._loads), ENDGAME_MOST)
-        if len(self.backlog) > few or self._peak < 2 * few or self._tuning.placement != "cost":
+        if len(self.backlog) > few or self._peak < 2 * few or self._planned or self._tuning.placement != "cost":
             return
-        self._peak = 0
+        self._planned = True
         last = list(self.backlog.tickets.values())
         shared = [next((node for node in t.node.path() if node.holds or len(node.waiting) > 1), None) for t in last]
         if all(node is None or len(node.holds) >= len(self._loads) for node in shared):
             costs = [self.cost.whole(t, node.end if node else 0) for t, node in zip(last, shared, strict=True)]
-            # Work released says more than work outstanding, which hides how far a prefill has got,
-            # unless the shards have not been equally fast.
-            loads = {shard: self.lanes[shard].released for shard in self._loads}
-            if max(loads.values()) - min(loads.values()) > 2 * max(costs):
-                loads = self._loads
-            self._plan = {t.number: shard for t, shard in zip(last, even_out(costs, loads), strict=True)}
+            self._plan = {t.number: shard for t, shard in zip(last, even_out(costs, self._totals()), strict=True)}
 
     def _isolate(self, now: float) -> Iterator[Ticket]:
         """Run the requests that engines keep dying with one at a time, on a shard that gets nothing else."""
@@ -245,8 +256,7 @@ class Scheduler:
 
     def _has_room(self, shard: int, windows: int) -> bool:
         lane, steps = self.lanes[shard], windows * WINDOW_STEPS
-        budget, seqs = self._tuning.token_budget or 16384, self._tuning.max_seqs or 1024
-        return lane.behind_head() < steps * budget * self._squeeze and len(lane.unstarted) < steps * seqs
+        return lane.behind_head() < steps * self._budget * self._squeeze and len(lane.unstarted) < steps * self._seqs
 
     @staticmethod
     def _cached_blocks(ticket: Ticket, shard: int) -> int:

@@ -21,13 +21,7 @@ from flametune.engine.serve.metrics import Metrics
 from flametune.engine.shard.arguments import parse_flags
 
 # Fields that vLLM accepts, but whose effect would not reach a shard or come back from it.
-UNSUPPORTED = (
-    "kv_transfer_params",
-    "ec_transfer_params",
-    "kv_hints",
-    "prompt_embeds",
-    "prompt_logprob_token_ids",
-)
+UNSUPPORTED = ("kv_transfer_params", "ec_transfer_params", "kv_hints", "prompt_embeds", "prompt_logprob_token_ids")
 
 
 def configure(pool: Pool) -> tuple[Namespace, VllmConfig]:

@@ -47,9 +47,7 @@ async def serve(rig: Rig, settings: Settings, endpoint: Endpoint, stop: asyncio.
             journal = Journal(Path(endpoint.capture), rig.tell, replace=endpoint.replace)
             capture = Capture(closing.enter_context(contextlib.closing(journal)))
         app = Gate(
-            await routes.build_app(pool, arguments, config, capture),
-            settings.serve,
-            os.environ.get(KEY_VARIABLE),
+            await routes.build_app(pool, arguments, config, capture), settings.serve, os.environ.get(KEY_VARIABLE)
         )
         server = Server(
             uvicorn.Config(

@@ -1,7 +1,7 @@
 """The live knobs, each declared once; the schema, `--set`, the panel and the tuner derive from this."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import msgspec
 
@@ -18,140 +18,50 @@ def knob(key: str, label: str, help: str, stops: tuple[float, ...] = (), *, off:
     return msgspec.Meta(extra={"key": key, "label": label, "help": help, "stops": stops, "off": off, **more}, **bounds)
 
 
+# fmt: off
 class Tuning(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=True):
-    affinity: Annotated[
-        bool,
-        knob(
-            "1",
-            "Affinity",
-            "Sends a request to the shard that holds its prefix. Off: round robin.",
-            off=False,
-        ),
-    ] = True
-    async_admission: Annotated[
-        bool,
-        knob(
-            "2",
-            "Async admit",
-            "Requests enter the engine as they come. Off: one batch at a time.",
-            off=False,
-        ),
-    ] = True
-    batch_limit: Annotated[
-        int,
-        knob(
-            "3",
-            "Batch limit",
-            "The most requests that cross to a shard in one batch.",
-            (1, 4, 16, 64, 256, 1024),
-            off=1,
-            ge=1,
-            le=4096,
-        ),
-    ] = 64
-    compression: Annotated[
-        Literal["none", "zlib", "prefix"],
-        knob(
-            "4",
-            "Compression",
-            "zlib packs each batch; prefix also omits what the shard already has.",
-            off="none",
-        ),
-    ] = "prefix"
-    gc_freeze: Annotated[
-        bool,
-        knob(
-            "5",
-            "Heap freeze",
-            "Hides the shard's start-up heap from Python's garbage collector.",
-            off=False,
-        ),
-    ] = True
-    order: Annotated[
-        Literal["arrival", "cache"],
-        knob(
-            "6",
-            "Order",
-            "cache holds the backlog and sends the least uncached work first.",
-            off="arrival",
-        ),
-    ] = "cache"
-    placement: Annotated[
-        Literal["sticky", "cost"],
-        knob(
-            "7",
-            "Placement",
-            "cost weighs a cached prefix against load; sticky always follows it.",
-            off="sticky",
-        ),
-    ] = "cost"
-    tokenize_once: Annotated[
-        bool,
-        knob(
-            "8",
-            "Tokenize once",
-            "Reuses the token ids of text that earlier prompts shared.",
-            off=False,
-        ),
-    ] = True
-    token_budget: (
-        Annotated[
-            int,
-            knob(
-                "9",
-                "Token budget",
-                "vLLM's tokens per step: more for throughput, fewer for even output.",
-                tuple(2**n for n in range(8, 21)),
-                off=2048,
-                ge=16,
-                le=2**20,
-                limit="token_budget_limit",
-            ),
-        ]
-        | None
-    ) = None
-    max_seqs: (
-        Annotated[
-            int,
-            knob(
-                "0",
-                "Max seqs",
-                "The most requests that vLLM runs at once on a shard.",
-                tuple(2**n for n in range(2, 17)),
-                off=16,
-                ge=1,
-                le=2**16,
-                limit="max_seqs_limit",
-            ),
-        ]
-        | None
-    ) = None
-    batch_window_ms: Annotated[
-        float,
-        knob(
-            "-",
-            "Batch window",
-            "How long a batch waits to fill before it is sent.",
-            (0, 1, 2, 5, 20),
-            off=2,
-            ge=0,
-            le=10_000,
-            unit="ms",
-        ),
-    ] = 0
-    max_wait_s: Annotated[
-        float,
-        knob(
-            "=",
-            "Max wait",
-            "Under order cache, requests this old get half of all work, oldest first.",
-            (1, 5, 10, 30, 120),
-            off=1,
-            ge=0,
-            le=86_400,
-            unit="s",
-        ),
-    ] = 30
+    affinity: Annotated[bool, knob(
+        "1", "Affinity", "Sends a request to the shard that holds its prefix. Off: round robin.", off=False,
+    )] = True
+    async_admission: Annotated[bool, knob(
+        "2", "Async admit", "Requests enter the engine as they come. Off: one batch at a time.", off=False,
+    )] = True
+    batch_limit: Annotated[int, knob(
+        "3", "Batch limit", "The most requests that cross to a shard in one batch.",
+        (1, 4, 16, 64, 256, 1024), off=1, ge=1, le=4096,
+    )] = 64
+    compression: Annotated[Literal["none", "zlib", "prefix"], knob(
+        "4", "Compression", "zlib packs each batch; prefix also omits what the shard already has.", off="none",
+    )] = "prefix"
+    gc_freeze: Annotated[bool, knob(
+        "5", "Heap freeze", "Hides the shard's start-up heap from Python's garbage collector.", off=False,
+    )] = True
+    order: Annotated[Literal["arrival", "cache"], knob(
+        "6", "Order", "cache holds the backlog and sends the least uncached work first.", off="arrival",
+    )] = "cache"
+    placement: Annotated[Literal["sticky", "cost"], knob(
+        "7", "Placement", "cost weighs a cached prefix against load; sticky always follows it.", off="sticky",
+    )] = "cost"
+    tokenize_once: Annotated[bool, knob(
+        "8", "Tokenize once", "Reuses the token ids of text that earlier prompts shared.", off=False,
+    )] = True
+    token_budget: Annotated[int, knob(
+        "9", "Token budget", "vLLM's tokens per step: more for throughput, fewer for even output.",
+        tuple(2**n for n in range(8, 21)), off=2048, ge=16, le=2**20, limit="token_budget_limit",
+    )] | None = None
+    max_seqs: Annotated[int, knob(
+        "0", "Max seqs", "The most requests that vLLM runs at once on a shard.",
+        tuple(2**n for n in range(2, 17)), off=16, ge=1, le=2**16, limit="max_seqs_limit",
+    )] | None = None
+    batch_window_ms: Annotated[float, knob(
+        "-", "Batch window", "How long a batch waits to fill before it is sent.",
+        (0, 1, 2, 5, 20), off=2, ge=0, le=10_000, unit="ms",
+    )] = 0
+    max_wait_s: Annotated[float, knob(
+        "=", "Max wait", "Under order cache, requests this old get half of all work, oldest first.",
+        (1, 5, 10, 30, 120), off=1, ge=0, le=86_400, unit="s",
+    )] = 10
+# fmt: on
 
 
 @dataclass(frozen=True)
@@ -178,7 +88,7 @@ class Knob:
 
     def toggled(self, value: Value, limits: dict[str, int]) -> Value:
         if not self.numeric:
-            return self.stops[(self.stops.index(value) + 1) % len(self.stops)]  # type: ignore[no-any-return]
+            return self.moved(value, 1, limits)
         if top := limits.get(self.limit):
             return min(int(self.off or 1), max(top // 2, self.stops[0]), top) if value == top else top
         return self.off if value == self.default else self.default
@@ -186,9 +96,9 @@ class Knob:
     def moved(self, value: Any, direction: int, limits: dict[str, int]) -> Value:
         """The next stop above or below `value`."""
         stops = self.reach(limits)
-        if not self.numeric:
-            return stops[(stops.index(value) + direction) % len(stops)]  # type: ignore[no-any-return]
-        return next((stop for stop in stops[::direction] if (stop - value) * direction > 0), value)
+        if self.numeric:
+            return cast(Value, next((stop for stop in stops[::direction] if (stop - value) * direction > 0), value))
+        return cast(Value, stops[(stops.index(value) + direction) % len(stops)])
 
     def show(self, value: Value) -> str:
         if value is None:

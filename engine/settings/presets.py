@@ -60,13 +60,7 @@ def to_table(preset: Preset) -> dict[str, Any]:
             for section, values in _sections(step.settings).items()
         }
         steps.append({"name": step.name, **{section: values for section, values in differs.items() if values}})
-    table = {
-        "format": FORMAT,
-        "description": preset.description,
-        "found_on": preset.found_on,
-        **base,
-        "step": steps,
-    }
+    table = {"format": FORMAT, "description": preset.description, "found_on": preset.found_on, **base, "step": steps}
     return {key: value for key, value in table.items() if value}
 
 

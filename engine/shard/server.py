@@ -21,18 +21,7 @@ from flametune.engine.shard.gc_probe import GcProbe
 from flametune.engine.wire import native
 from flametune.engine.wire.codec import Unpacker
 from flametune.engine.wire.frames import Frames, frame
-from flametune.engine.wire.messages import (
-    Abort,
-    Answer,
-    Batch,
-    Call,
-    Done,
-    Job,
-    Progress,
-    Pulse,
-    ToShard,
-    Tune,
-)
+from flametune.engine.wire.messages import Abort, Answer, Batch, Call, Done, Job, Progress, Pulse, ToShard, Tune
 
 # With this stream interval vLLM builds an output only for the first token and the last.
 FIRST_AND_LAST = 2**30
@@ -63,10 +52,7 @@ class Server:
                             task.cancel()
                     case Tune():
                         self._gc.freeze(message.gc_freeze)
-                        self._dials.token_budget, self._dials.max_seqs = (
-                            message.token_budget,
-                            message.max_seqs,
-                        )
+                        self._dials.token_budget, self._dials.max_seqs = (message.token_budget, message.max_seqs)
                     case Call(action):
                         self._writer.write(frame(Answer(await self._call(action))))
 
@@ -118,10 +104,7 @@ class Server:
             if self._engine.errored:
                 return  # The pool will give this job to another shard.
             cause = error.__cause__ or error
-            done.error, done.rejected = (
-                first_line(cause),
-                isinstance(cause, VLLMClientError | ValueError | TypeError),
-            )
+            done.error, done.rejected = (first_line(cause), isinstance(cause, VLLMClientError | ValueError | TypeError))
         if self._running.pop(job.number, None):
             self._report().done.append(done)
 
@@ -133,11 +116,7 @@ class Server:
             request = native.decode_request(job.native)
             params, options = request.params, request.options
         else:
-            sampling: dict[str, Any] = {
-                "temperature": 0.0,
-                "ignore_eos": job.ignore_eos,
-                **(job.sampling or {}),
-            }
+            sampling: dict[str, Any] = {"temperature": 0.0, "ignore_eos": job.ignore_eos, **(job.sampling or {})}
             params, options = SamplingParams(max_tokens=job.max_tokens, skip_clone=True, **sampling), {}
         streamed = params.output_kind == RequestOutputKind.DELTA
         if not streamed:

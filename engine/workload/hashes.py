@@ -1,7 +1,7 @@
 """What the block-hash traces share: a length, an output length and an id for each block."""
 
 import re
-from typing import Annotated
+from typing import Annotated, Any
 
 import msgspec
 
@@ -14,18 +14,7 @@ Ids = list[Annotated[int, msgspec.Meta(ge=-(2**63))]]
 
 def hashed_request(line: int, record: Record, block_size: int, clock: Clock) -> Request:
     length, size = count(record, "input_length"), count(record, "block_size", default=block_size)
-    given = record.get("hashids")
-    try:
-        words = re.findall(r"[^][\s,;]+", given) if isinstance(given, str) else given
-        ids = msgspec.convert(
-            words or [], Ids, strict=isinstance(words, list) and words is given and not _quoted(words)
-        )
-    except msgspec.ValidationError:
-        raise RowError("hash_ids must be a list of whole numbers of at most 64 bits") from None
-    if ids and not 0 <= min(ids) <= max(ids) < 2**64:
-        if max(ids) >= 2**64:
-            raise RowError("hash_ids must be a list of whole numbers of at most 64 bits")
-        ids = [value % 2**64 for value in ids]
+    ids = _ids(record.get("hashids") or [])
     if ids and not (size and length // size <= len(ids) <= -(-length // size)):
         raise RowError(
             f"{len(ids)} hash_ids do not cover input_length {length} in blocks of {size}; "
@@ -41,6 +30,14 @@ def hashed_request(line: int, record: Record, block_size: int, clock: Clock) -> 
     )
 
 
-def _quoted(ids: list[object]) -> bool:
-    """JavaScript writes 64-bit ids as text."""
-    return bool(ids) and isinstance(ids[0], str)
+def _ids(given: Any) -> list[int]:
+    """A CSV cell holds the whole list as text, JavaScript quotes large ids, and Java writes them signed."""
+    words = re.findall(r"[^][\s,;]+", given) if isinstance(given, str) else given
+    try:
+        # A float has lost the low bits of a large id, so only text is converted.
+        ids = msgspec.convert(words, Ids, strict=not (isinstance(words, list) and words and isinstance(words[0], str)))
+    except msgspec.ValidationError:
+        ids = [2**64]
+    if max(ids, default=0) >= 2**64:
+        raise RowError("hash_ids must be a list of whole numbers of at most 64 bits")
+    return ids if min(ids, default=0) >= 0 else [value % 2**64 for value in ids]

@@ -60,4 +60,4 @@ def make_tokens(blocks: Blocks, number: int, seed: int, alphabet: Tokens) -> Tok
     covered = (starts[:, None] + np.arange(blocks.size, dtype=np.uint64)).ravel()[: blocks.length]
     own = mix(mix(np.array([number], np.uint64)) + salt + np.uint64(1))
     rest = own + np.arange(blocks.length - len(covered), dtype=np.uint64)
-    return alphabet[mix(np.concatenate([covered, rest])) % np.uint64(len(alphabet))]
+    return alphabet.take((mix(np.concatenate([covered, rest])) % np.uint64(len(alphabet))).astype(np.intp))

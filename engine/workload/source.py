@@ -30,12 +30,7 @@ class Workload:
         self, settings: WorkloadSettings, context: int, vocabulary: int, tokenizer: Callable[[], Tokenizer]
     ) -> None:
         """`tokenizer` is called only if there is text."""
-        self.settings, self._context, self._vocabulary, self._tokenizer = (
-            settings,
-            context,
-            vocabulary,
-            tokenizer,
-        )
+        self.settings, self._context, self._vocabulary, self._tokenizer = (settings, context, vocabulary, tokenizer)
         self._generator = None if settings.file else Generator(settings, tokenizer())
         self._reorder = settings.shuffle or (settings.shuffle is None and not settings.file)
         self.prefixes_known = False

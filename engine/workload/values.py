@@ -71,7 +71,8 @@ class Clock:
         elapsed = {stamp - self._origins[order] for order, stamp in minutes.items()}
         if len(elapsed) > 1:
             raise RowError(
-                f'timestamp {value!r} could start with its day or its month; set workload.dates = "day-first" or "month-first"'
+                f"timestamp {value!r} could start with its day or its month; "
+                'set workload.dates = "day-first" or "month-first"'
             )
         return elapsed.pop() + float((second or "0").replace(",", "."))
 

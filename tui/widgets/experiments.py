@@ -27,11 +27,7 @@ class Pairs(View):
             left, right = table(pairs), table(figures)
             left += [Text(" " * left[0].cell_len)] * (len(right) - len(left))
             right += [Text()] * (len(left) - len(right))
-            return [
-                *lines,
-                *(Text.assemble(a, "      ", b) for a, b in zip(left, right, strict=True)),
-                *closing,
-            ]
+            return [*lines, *(Text.assemble(a, "      ", b) for a, b in zip(left, right, strict=True)), *closing]
         return [*lines, *table(pairs), Text(), *table(figures), Text(), *closing]
 
 
@@ -47,8 +43,7 @@ class Scatter(View):
     def selected(self) -> Trial | None:
         points = self.points()
         return next(
-            (t for t in points if t.number == self._picked),
-            max(points, key=lambda t: t.score or 0, default=None),
+            (t for t in points if t.number == self._picked), max(points, key=lambda t: t.score or 0, default=None)
         )
 
     def move(self, direction: int) -> None:

@@ -24,7 +24,7 @@ class Figure(View):
 
     def draw(self, board: Board, width: int, height: int) -> list[Text]:
         panel, row = self._panel, board.latest
-        value = row and panel.value(row.summary)
+        value = panel.value(row.summary) if row else None
         figure, unit = ("n/a" if row else "…", "") if value is None else panel.show(value)
         details = [Text(line, FAINT) for line in panel.details(row.summary, board)] if row else []
         details += [Text(), Text()]
@@ -38,17 +38,11 @@ class Figure(View):
     def _large(self, figure: str, unit: str) -> list[Text]:
         if not figure[0].isdigit():
             return [Text(), Text(figure, FAINT), Text()]
-        drawn = "".join(part.text for part in self.app.console.render(Digits(figure.replace(",", ""), "bold")))
-        return [
-            Text.assemble(
-                (
-                    line.rstrip() if at < 2 else line[: Digits.get_width(figure.replace(",", ""))],
-                    self._colour,
-                ),
-                f" {unit}" * (at == 2),
-            )
-            for at, line in enumerate(drawn.splitlines()[:3])
-        ]
+        digits = figure.replace(",", "")
+        drawn = "".join(part.text for part in self.app.console.render(Digits(digits, "bold")))
+        lines = [Text.assemble((line[: Digits.get_width(digits)], self._colour)) for line in drawn.splitlines()]
+        lines[-1].append(f" {unit}")
+        return lines
 
     def _change(self, board: Board, suffix: str) -> Text:
         row = board.latest

@@ -45,7 +45,8 @@ def _rows(readings: list[Reading], stages: list[str], width: int) -> list[Text]:
                 bar(getattr(one, name), cells, colour)
             )
         line.append(
-            f"{number(one.gpu_gib, 'GiB'):>10}{number(one.power_w, 'W'):>8}{share(one.cpu, 0):>10}{number(one.host_gib, 'GiB'):>10}"
+            f"{number(one.gpu_gib, 'GiB'):>10}{number(one.power_w, 'W'):>8}"
+            f"{share(one.cpu, 0):>10}{number(one.host_gib, 'GiB'):>10}"
         )
         lines.append(line)
     return lines
@@ -71,7 +72,8 @@ def _cells(readings: list[Reading], stages: list[str], width: int) -> list[Text]
     return [
         *lines,
         Text(
-            f"{stages.count('ready')}/{len(stages)} up · queue {_count(total('queue'))} · run {_count(total('running'))} · "
+            f"{stages.count('ready')}/{len(stages)} up · "
+            f"queue {_count(total('queue'))} · run {_count(total('running'))} · "
             f"GPU {number(total('gpu_gib'), 'GiB')}, {number(total('power_w'), 'W')} · "
             f"host {number(total('cpu'), 'cores')}, {number(total('host_gib'), 'GiB')}"
         ),

@@ -3,16 +3,14 @@
 import importlib
 import pkgutil
 
-from flametune.engine.errors import InputError, nearest
+from flametune.engine.errors import InputError, must_be
 from flametune.engine.pool.base import Pool
 
 
 def backend(name: str) -> type[Pool]:
     names = [module.name for module in pkgutil.iter_modules(__path__)]
     if name not in names:
-        raise InputError(
-            f"pool.backend = {name!r} must be one of {', '.join(names)}; the nearest is {nearest(name, names)}."
-        )
+        raise InputError(must_be(f"pool.backend = {name!r}", name, names))
     try:
         pool: type[Pool] = importlib.import_module(f"{__name__}.{name}").POOL
     except ModuleNotFoundError as error:

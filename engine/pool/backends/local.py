@@ -22,9 +22,7 @@ class LocalLink:
 
     async def open(self) -> None:
         self.process, self._reader, self._writer = await Process.linked(
-            f"shard{self._index}",
-            "flametune.engine.shard",
-            lambda folder: {dials.VARIABLE: str(folder / "dials")},
+            f"shard{self._index}", "flametune.engine.shard", lambda folder: {dials.VARIABLE: str(folder / "dials")}
         )
         self.log = str(self.process.log)
 

@@ -95,10 +95,7 @@ class StandalonePool(ServerPool):
         config = (await self.ask("GET", f"{url}/server_info?config_format=json"))["vllm_config"]
         cache, steps = config["cache_config"], config["scheduler_config"]
         self.kv_blocks, self.block_size = cache["num_gpu_blocks"], cache["block_size"]
-        self.limits = {
-            "token_budget_limit": steps["max_num_batched_tokens"],
-            "max_seqs_limit": steps["max_num_seqs"],
-        }
+        self.limits = {"token_budget_limit": steps["max_num_batched_tokens"], "max_seqs_limit": steps["max_num_seqs"]}
         self.model = (await self.ask("GET", f"{url}/v1/models"))["data"][0]["id"]
         self.card = card.name if card else self.card
         self._probes[index] = Probe(process.pid, card)

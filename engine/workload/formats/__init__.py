@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import Any
 
-from flametune.engine.errors import InputError, nearest
+from flametune.engine.errors import InputError, must_be
 from flametune.engine.settings.schema import WorkloadSettings
 from flametune.engine.workload.records import Record, RowError, read_records
 from flametune.engine.workload.request import Request
@@ -24,9 +24,7 @@ def read_file(path: Path, settings: WorkloadSettings) -> Iterator[Request]:
         module = importlib.import_module(f"{__name__}.{found.name}")
         formats |= dict.fromkeys(getattr(module, "NAMES", [found.name]), module)
     if (chosen := settings.format) and chosen not in formats:
-        raise InputError(
-            f"workload.format = {chosen!r} must be one of {', '.join(formats)}; the nearest is {nearest(chosen, formats)}."
-        )
+        raise InputError(must_be(f"workload.format = {chosen!r}", chosen, formats))
 
     def recognise(record: Record) -> Any:
         return next((format for format in formats.values() if format.matches(record)), None)

@@ -20,11 +20,7 @@ def reader(settings: WorkloadSettings) -> Reader:
     def read(line: int, record: Record) -> list[Request]:
         if not columns:
             columns.extend(next((pair for pair in COLUMNS if field_name(pair[0]) in record), COLUMNS[0]))
-        blocks, output, stamp = (
-            Blocks(count(record, columns[0])),
-            count(record, columns[1]),
-            record.get("timestamp"),
-        )
+        blocks, output, stamp = (Blocks(count(record, columns[0])), count(record, columns[1]), record.get("timestamp"))
         return [
             Request(
                 str(line),

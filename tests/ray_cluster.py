@@ -1,0 +1,22 @@
+"""A Ray cluster on this machine. Start it only where there is nothing but loopback."""
+
+import contextlib
+import os
+
+import psutil
+
+
+@contextlib.contextmanager
+def two_nodes():
+    assert [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    import ray
+    from ray.cluster_utils import Cluster
+
+    cluster = Cluster()
+    options = {"num_cpus": 1, "object_store_memory": 2**27, "node_ip_address": "127.0.0.1", "include_dashboard": False}
+    try:
+        yield cluster, [cluster.add_node(**options) for _ in range(2)]
+    finally:
+        ray.shutdown()
+        cluster.shutdown()

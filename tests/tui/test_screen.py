@@ -1,0 +1,68 @@
+"""What the dashboard draws from an event stream."""
+
+import msgspec
+import pytest
+
+from flametune.engine.measure.board import Board
+from flametune.engine.measure.events import Measured, Planned, Reading, Staged, Tick
+from flametune.engine.measure.recording import load_recording
+from flametune.engine.settings.knobs import KNOBS
+from flametune.tui.replay import Replay
+from support import RECORDINGS
+
+RUN = load_recording(RECORDINGS / "run-1.jsonl").events
+
+
+async def screen_of(events, size, *keys):
+    app = Replay(events)
+    async with app.run_test(size=size) as pilot:
+        await pilot.press("space", "end", *keys)
+        await pilot.pause()
+        app.redraw()
+        await pilot.pause()
+        return "\n".join(strip.text for strip in app.screen._compositor.render_strips())
+
+
+@pytest.mark.parametrize("size", [(80, 24), (100, 30), (160, 48), (250, 70)])
+async def test_everything_shows_at_every_size(size):
+    screen = await screen_of(RUN, size)
+    wanted = (
+        "EMULATED",
+        "Throughput",
+        "KV reuse",
+        "Input size",
+        "GC pause",
+        "ceiling",
+        "host mem",
+        "TTFT p50",
+        "round",
+        "┊",
+        "q quit",
+    )
+    assert [word for word in (*wanted, *(knob.label for knob in KNOBS.values())) if word not in screen] == []
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+async def test_64_shards_stay_readable(size):
+    pool = Planned("gpu", False, "ray", "m", "H100", 64, t=900)
+    tick = Tick(0.5, shards=[Reading(queue=1, running=2, occupancy=0.5, kv=0.99, gpu=0.5, power_w=10)] * 64, t=901)
+    screen = await screen_of([*RUN, pool, tick, Staged("down", 9, t=902)], size)
+    assert "█" * 9 + "×" + "█" * 54 in screen and "63/64 up" in screen and "TTFT p50" in screen
+
+
+async def test_seeking_back_gives_the_same_screen_as_playing_on():
+    assert await screen_of(RUN, (160, 48), "home", "end") == await screen_of(RUN, (160, 48))
+
+
+@pytest.mark.parametrize(("name", "wanted"), [("compare-1", "Verdict: B is faster"), ("tune-1", "◉ Trial")])
+async def test_a_recorded_experiment_shows_in_replay(name, wanted):
+    for size in ((80, 24), (160, 48)):
+        assert wanted in await screen_of(load_recording(RECORDINGS / f"{name}.jsonl").events, size)
+
+
+def test_a_mixed_burst_is_neither_the_baseline_nor_the_headline():
+    summary, board = next(event.summary for event in RUN if isinstance(event, Measured)), Board()
+    for mixed in (True, False, True):
+        board.fold(Measured(msgspec.structs.replace(summary, mixed=mixed)))
+    assert board.latest is board.baseline(board.rows[1]) is board.rows[1]
+    assert board.baseline(board.rows[2]) is None
