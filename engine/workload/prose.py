@@ -7,10 +7,10 @@ import numpy as np
 from flametune.engine.errors import InputError
 from flametune.engine.model.tokenizer import Tokenizer
 
-WORDS = 4000
+WORDS = 2000
 # These three give zlib the ratio that it gets on English prose.
 ZIPF = 1.1
-PHRASE_ODDS = 0.52
+PHRASE_ODDS = 0.55
 SENTENCE_WORDS = 9
 
 

@@ -161,8 +161,8 @@ def test_a_long_request_does_not_starve():
 
 def test_a_request_that_can_still_meet_its_deadline_goes_before_one_that_cannot():
     scheduler = make(1, deadline=2, **NARROW)
-    missed, timely = add(scheduler, ("a", 20), now=0), add(scheduler, ("b", 40), now=9.5)
-    assert [ticket for ticket, _ in drain(scheduler, now=10)] == [timely, missed]
+    missed, timely = add(scheduler, ("a", 20), now=0), add(scheduler, ("b", 40), now=4.5)
+    assert [ticket for ticket, _ in drain(scheduler, now=5)] == [timely, missed]
 
 
 def test_the_end_of_a_burst_is_evened_out():
