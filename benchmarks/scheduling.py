@@ -1,9 +1,8 @@
 """The pool against standalone vLLM."""
 
-from harness import STANDALONE, data_file, rig_for, row, say, settings
-
 from flametune.engine import api
 from flametune.engine.experiment.inspection import inspect_workload
+from harness import STANDALONE, data_file, rig_for, row, say, settings
 
 WINDOW = STANDALONE | {"pool.vllm": {"cache_aware_admission_window": 256, "cache_aware_admission_threshold": 0}}
 MIXED = {"documents": 256, "questions": 1, "document_tokens": 100, "document_tokens_max": 30_000}

@@ -18,7 +18,7 @@ from flametune.engine.settings.overrides import override
 ROOT = Path(__file__).parents[1]
 FLAMETUNE = str(Path(sys.executable).with_name("flametune"))
 RECORDINGS = ROOT / "tests/fixtures"
-SMALL = {"documents": 8, "questions": 4, "document_tokens": 2000, "output_tokens": 8}
+SMALL = {"documents": 8, "questions": 4, "document_tokens": 2048, "output_tokens": 8}
 
 
 def flametune(*arguments, status=0, **options):
@@ -36,7 +36,7 @@ def free_port():
         return spare.getsockname()[1]
 
 
-def wait_for(condition, seconds=120):
+def wait_for(condition, seconds=90):
     deadline = time.monotonic() + seconds
     while not (value := condition()):
         assert time.monotonic() < deadline, "the condition never held"

@@ -11,7 +11,7 @@ from typing import ClassVar
 from textual.binding import Binding, BindingType
 
 from flametune.engine.measure.board import Board
-from flametune.engine.measure.events import AnyEvent, Began, Compared, Noted, Tried
+from flametune.engine.measure.events import AnyEvent, Began, Compared, Concluded, Noted, Tried
 from flametune.tui.dashboard import SHARED_KEYS, Dashboard
 from flametune.tui.screenshot import save_screenshot
 
@@ -79,7 +79,11 @@ class Replay(Dashboard):
             if isinstance(event, Noted) and 0 < self.position - event.t < 1 and self.position < self._end:
                 self.say(event.text, problem=event.problem)
         last = next(
-            (event for event in reversed(self._events[self._folded : count]) if isinstance(event, Compared | Tried)),
+            (
+                event
+                for event in reversed(self._events[self._folded : count])
+                if isinstance(event, Compared | Tried | Concluded)
+            ),
             None,
         )
         if last or not self._folded:

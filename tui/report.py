@@ -104,7 +104,7 @@ def verdict(comparison: Comparison) -> str:
         return f"No verdict yet: {len(comparison.pairs)} of {comparison.planned} pairs are done."
     main = comparison.figures["requests_per_s"]
     outcome = "unclear" if main.verdict == "unclear" else f"{main.verdict.upper()} is faster"
-    return f"Verdict: {outcome}. B has {comparison.ratio:.3f}× A's throughput (95% interval {_interval(main)})."
+    return f"Verdict: {outcome}. B has {comparison.ratio:.3f}× A's throughput (interval {_interval(main)})."
 
 
 def of_search(search: Search) -> Report:

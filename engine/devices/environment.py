@@ -17,9 +17,11 @@ PRIVATE = {
 VLLM_MEMORY_SHARE = 0.92
 
 
-def device_environment(device: str, profile: str, index: int, card: Card | None) -> dict[str, str]:
+def device_environment(device: str, profile: str, index: int, shards: int, card: Card | None) -> dict[str, str]:
     if card is None:
-        return {**PRIVATE, DEVICE: device, PROFILE: profile, "CUDA_VISIBLE_DEVICES": ""}
+        # Shards that each took every core would spend their time waiting for one another.
+        threads = os.environ.get("OMP_NUM_THREADS") or str(max(len(os.sched_getaffinity(0)) // shards, 1))
+        return {**PRIVATE, DEVICE: device, PROFILE: profile, "CUDA_VISIBLE_DEVICES": "", "OMP_NUM_THREADS": threads}
     # Separate engines would race for the same compile cache folder.
     cache = Path(os.environ.get("VLLM_CACHE_ROOT") or Path.home() / ".cache/vllm", f"flametune-shard-{index}")
     return {**PRIVATE, DEVICE: "", "CUDA_VISIBLE_DEVICES": card.uuid, "VLLM_CACHE_ROOT": str(cache)}

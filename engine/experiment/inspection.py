@@ -24,7 +24,7 @@ def inspect_workload(settings: Settings) -> Inspection:
     gpus = LocalPool.count_gpus(pool) or 0
     plan = make_plan(pool, max(gpus, pool.shards or 2) if pool.device == "gpu" else gpus, engines=False)
     tokenizer = functools.cache(lambda: Tokenizer(plan.tokenizer, pool.vllm))
-    load = Workload(settings.workload, plan.context, plan.shape.vocabulary, tokenizer)
+    load = Workload(settings.workload, plan.context, plan.shape.vocabulary, tokenizer, plan.kv_block)
     width = 4 if plan.device == "cpu" else 1 if str(pool.vllm.get("kv_cache_dtype")).startswith("fp8") else 2
     token_gib = plan.shape.kv_values * width / GIB
     pool_gib = plan.shards * (pool.kv_gib or _default_kv_bytes(plan) / GIB)

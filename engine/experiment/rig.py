@@ -92,7 +92,9 @@ class Rig:
         key = (settings.workload, plan.context, plan.tokenizer, plan.settings.vllm.get("chat_template"))
         if key not in self._workloads:
             tokenizer = functools.partial(self._tokenizer, plan)
-            load = await asyncio.to_thread(Workload, settings.workload, plan.context, plan.shape.vocabulary, tokenizer)
+            load = await asyncio.to_thread(
+                Workload, settings.workload, plan.context, plan.shape.vocabulary, tokenizer, plan.kv_block
+            )
             if settings.workload.arrival == "burst" and load.prompt_tokens > MAX_BURST_TOKENS:
                 raise InputError(
                     f"A burst may hold {MAX_BURST_TOKENS:,} prompt tokens; set workload.limit or workload.arrival."

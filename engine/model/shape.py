@@ -15,6 +15,8 @@ LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 LLAMA_SHAPE = str(Path(__file__).with_name("llama-3.1-8b"))
 SMALL_MODEL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 GIB = 2**30
+# Tokens in one of vLLM's KV blocks, unless it is told otherwise.
+KV_BLOCK = 64
 
 
 class Shape(Struct, frozen=True):

@@ -41,7 +41,7 @@ class Pool(ABC):
         self.card = {"emulated": plan.settings.profile.upper(), "cpu": "CPU", "gpu": "GPU"}.get(plan.device, "server")
         self.limits: dict[str, int] = {}
         self.kv_blocks: int | None = None
-        self.block_size = 16
+        self.block_size = plan.kv_block
         self.tuning = Tuning()
         # Set once no shard is left and none will come back.
         self.failure: RunError | None = None

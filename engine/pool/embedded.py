@@ -63,6 +63,7 @@ class EmbeddedPool(Pool):
             launch = Launch(
                 pool_id,
                 index,
+                plan.shards,
                 plan.device,
                 plan.settings.profile,
                 plan.flags(),

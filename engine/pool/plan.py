@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from flametune.engine.errors import InputError
-from flametune.engine.model.shape import GIB, LLAMA, LLAMA_SHAPE, SMALL_MODEL, Shape, load_shape
+from flametune.engine.model.shape import GIB, KV_BLOCK, LLAMA, LLAMA_SHAPE, SMALL_MODEL, Shape, load_shape
 from flametune.engine.settings.knobs import KNOBS, Tuning
 from flametune.engine.settings.schema import PoolSettings
 
@@ -34,6 +34,11 @@ class Plan:
     @property
     def emulated(self) -> bool:
         return self.device == "emulated"
+
+    @property
+    def kv_block(self) -> int:
+        given = self.settings.vllm.get("block_size")
+        return given if isinstance(given, int) and given > 0 else KV_BLOCK
 
     @property
     def needed_bytes(self) -> int:

@@ -37,7 +37,7 @@ def start_engine(launch: Launch, stage: Callable[[str], None]) -> tuple["AsyncLL
     card = claim_card(launch) if launch.device == "gpu" else None
     if card:
         card.require_room(memory_share(launch.flags), launch.needed_bytes)
-    os.environ.update(device_environment(launch.device, launch.profile, launch.index, card))
+    os.environ.update(device_environment(launch.device, launch.profile, launch.index, launch.shards, card))
 
     stage("importing vLLM")
     from vllm.engine.arg_utils import AsyncEngineArgs

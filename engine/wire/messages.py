@@ -33,6 +33,7 @@ class Launch(Message):
 
     pool_id: str
     index: int
+    shards: int
     device: str
     profile: str
     flags: list[str]

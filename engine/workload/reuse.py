@@ -6,18 +6,18 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from flametune.engine.model.shape import KV_BLOCK
 from flametune.engine.model.tokenizer import Tokens
 from flametune.engine.workload.request import Blocks, mix
 
-KV_BLOCK = 16
 GATHERED = 2**18
 # Beyond this many blocks, an ever smaller share of them is followed, chosen by hash.
 FOLLOWED = 2**21
-_WEIGHTS = mix(np.arange(1, KV_BLOCK + 1, dtype=np.uint64)) | np.uint64(1)
 
 
 class Reuse:
-    def __init__(self) -> None:
+    def __init__(self, kv_block: int = KV_BLOCK) -> None:
+        self._weights = mix(np.arange(1, kv_block + 1, dtype=np.uint64)) | np.uint64(1)
         self.sampled_one_in = 1
         self._total = 0
         self._ids, self._rows = array("Q"), array("q")
@@ -30,8 +30,9 @@ class Reuse:
             count, size, length = len(prompt.ids), prompt.size, prompt.length
         else:
             # vLLM caches whole blocks, and always computes a prompt's last token.
-            count, size, length = (len(prompt) - 1) // KV_BLOCK, KV_BLOCK, len(prompt)
-            ids = prompt[: count * size].astype(np.uint64).reshape(count, size) @ _WEIGHTS
+            size, length = len(self._weights), len(prompt)
+            count = (length - 1) // size
+            ids = prompt[: count * size].astype(np.uint64).reshape(count, size) @ self._weights
             self._ids.frombytes((ids + np.uint64(xxh3_64_intdigest((salt or "").encode()))).tobytes())
         if count:
             self._rows.extend((count, size, min(length - (count - 1) * size, size)))

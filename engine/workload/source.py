@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from flametune.engine.errors import InputError
+from flametune.engine.model.shape import KV_BLOCK
 from flametune.engine.model.tokenizer import Chat, Text, Tokenizer, Tokens
 from flametune.engine.settings.schema import MAX_REQUESTS, WorkloadSettings
 from flametune.engine.workload.folder import read_folder
@@ -27,10 +28,16 @@ class Workload:
     """Making one reads and checks every row, so that bad input is refused before an engine starts."""
 
     def __init__(
-        self, settings: WorkloadSettings, context: int, vocabulary: int, tokenizer: Callable[[], Tokenizer]
+        self,
+        settings: WorkloadSettings,
+        context: int,
+        vocabulary: int,
+        tokenizer: Callable[[], Tokenizer],
+        kv_block: int = KV_BLOCK,
     ) -> None:
         """`tokenizer` is called only if there is text."""
         self.settings, self._context, self._vocabulary, self._tokenizer = (settings, context, vocabulary, tokenizer)
+        self._kv_block = kv_block
         self._generator = None if settings.file else Generator(settings, tokenizer())
         self._reorder = settings.shuffle or (settings.shuffle is None and not settings.file)
         self.prefixes_known = False
@@ -67,7 +74,7 @@ class Workload:
     def _survey(self) -> Reuse:
         # A length of 0 marks a request that is skipped.
         self.lengths, self.outputs, self.times = array("i"), array("i"), array("d")
-        reuse = Reuse()
+        reuse = Reuse(self._kv_block)
         for request in self._rows():
             try:
                 prompt, output = self._measure(request)

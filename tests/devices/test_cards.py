@@ -53,7 +53,7 @@ def test_readings_come_from_the_card_that_the_shard_gets(nvml, visible, watts):
     assert [card.power_w() for card in found] == watts
     for card in found:
         assert card.use() is None
-        variables = device_environment("gpu", "b200", 0, card)
+        variables = device_environment("gpu", "b200", 0, 2, card)
         assert variables["CUDA_VISIBLE_DEVICES"] == card.uuid
         nvml.setenv("FLAMETUNE_DEVICE", variables["FLAMETUNE_DEVICE"])
         assert platform() is None

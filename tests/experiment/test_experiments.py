@@ -52,7 +52,7 @@ async def test_standalone_takes_turns_with_the_pool_at_the_same_kv_capacity():
         assert not [warning for warning in found.warnings if "KV" in warning]
         for pair in found.pairs:
             assert (pair.a.prompt_tokens, pair.a.output_tokens) == (pair.b.prompt_tokens, pair.b.output_tokens)
-            assert pair.a.cached_tokens == pair.b.cached_tokens == 48_000
+            assert pair.a.cached_tokens == pair.b.cached_tokens == 8 * 3 * 2048
             assert pair.a.tuning["order"] is pair.a.gc_max_ms is None
 
         processes = reference._probes[0]._processes

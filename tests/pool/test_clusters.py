@@ -24,7 +24,7 @@ def same_network(process):
 async def exercise(pool, events):
     """Knobs are live, readings arrive, and a batch above Flame's message limit crosses."""
     reused = await burst(pool, gc_freeze=False, token_budget=512)
-    assert (reused.completed, reused.cached_tokens, reused.shard_requests) == (32, 48_000, [16, 16])
+    assert (reused.completed, reused.cached_tokens, reused.shard_requests) == (32, 8 * 3 * 2048, [16, 16])
     large = await burst(
         pool,
         documents=2,

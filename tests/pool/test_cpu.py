@@ -23,7 +23,7 @@ async def test_outputs_equal_those_of_transformers_under_every_knob():
         pool.rig.outputs, base = keep, pool.rig.settings
         settings = {"on": {}, "off": ALL_OFF, "zlib": {"compression": "zlib", "affinity": False, "token_budget": 100}}
         bursts = [await pool.rig.burst(override(base, change), name) for name, change in settings.items()]
-    assert bursts[0].cached_tokens == 2 * 2 * 144 and not bursts[0].emulated
+    assert bursts[0].cached_tokens == 2 * 2 * 128 and not bursts[0].emulated
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.float32),
         AutoTokenizer.from_pretrained(SMALL_MODEL),

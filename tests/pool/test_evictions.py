@@ -41,6 +41,6 @@ async def test_the_map_agrees_with_vllm_s_kv_events():
                     believed = (
                         block_keys(np.full(64, token, np.int32).tobytes())[0] in pool.rig.pool.scheduler.root.children
                     )
-                    verdicts.append((believed, list(stored.values()).count(token) == LENGTH // 16))
+                    verdicts.append((believed, list(stored.values()).count(token) == LENGTH // 64))
     assert 0.3 < sum(really for _, really in verdicts) / len(verdicts) < 0.6
     assert sum(believed != really for believed, really in verdicts) / len(verdicts) < 0.01

@@ -54,13 +54,15 @@ async def test_a_slow_server_never_delays_an_arrival():
 
 
 async def test_fixed_concurrency_keeps_that_many_open():
-    async with StandInServer(delay=0.05) as server:
-        async with api.open_pool(
+    async with (
+        StandInServer(delay=0.05) as server,
+        api.open_pool(
             api.load_preset("reuse", TINY | {"urls": [server.url], "arrival": "concurrency", "concurrency": 3})
-        ) as pool:
-            await pool.burst()
-            server.most_open = 0
-            assert (await pool.burst()).completed == 8
+        ) as pool,
+    ):
+        await pool.burst()
+        server.most_open = 0
+        assert (await pool.burst()).completed == 8
     assert server.most_open == 3
 
 

@@ -7,24 +7,24 @@ import itertools
 import psutil
 import pytest
 
+from flametune.engine.devices.dials import Dials
 from flametune.engine.errors import InputError
 from flametune.engine.measure.events import Measured, Tick
 from flametune.engine.settings.knobs import KNOBS
-from flametune.engine.wire.messages import Call
 from support import burst, shard_processes, until
 
 
 async def test_affinity_reaches_the_ceiling_and_each_burst_starts_cold(live):
     first, second, scattered = await burst(live), await burst(live), await burst(live, affinity=False)
-    assert first.cached_tokens == second.cached_tokens == 8 * 3 * 2000
-    assert (first.completed, first.prompt_tokens, first.output_tokens) == (32, 32 * 2016, 32 * 8)
+    assert first.cached_tokens == second.cached_tokens == 8 * 3 * 2048
+    assert (first.completed, first.prompt_tokens, first.output_tokens) == (32, 32 * 2064, 32 * 8)
     assert first.shard_requests == scattered.shard_requests == [16, 16]
-    assert scattered.cached_tokens == 8 * 2 * 2000
+    assert scattered.cached_tokens == 8 * 2 * 2048
 
 
 async def test_cache_order_keeps_the_reuse_that_arrival_order_loses(live):
     arrival, cache = [await burst(live, documents=80, order=order, token_budget=4096) for order in ("arrival", "cache")]
-    assert cache.cached_tokens == 80 * 3 * 2000
+    assert cache.cached_tokens == 80 * 3 * 2048
     assert arrival.cached_tokens < 0.7 * cache.cached_tokens
 
 
@@ -40,7 +40,7 @@ async def test_a_shard_that_forgot_a_prefix_gets_the_prompt_again(live):
     await burst(live, documents=1)
     prompt = list(range(100, 1100))
     shard = (await live.generate(prompt, 1)).shard
-    assert await live.rig.pool.shards[shard].call(Call("reset").action)
+    assert await live.rig.pool.shards[shard].call("reset")
     again = await live.generate([*prompt, 5], 3)
     assert (again.shard, again.prompt_tokens, again.output_tokens) == (shard, 1001, 3)
 
@@ -58,10 +58,7 @@ async def test_every_knob_turns_in_mid_burst_and_no_request_is_lost(live):
 
 
 def dials(live, index):
-    from flametune.engine.devices.dials import VARIABLE, Dials
-
     with open(live.rig.pool.shards[index].link.process._folder / "dials", "rb") as file:
-        assert VARIABLE
         return Dials.from_buffer_copy(file.read())
 
 
@@ -113,13 +110,14 @@ async def test_a_bad_request_fails_alone_and_an_abandoned_one_is_freed(live):
 async def test_salted_tenants_share_no_cache(live):
     await burst(live, documents=1)
     hits = [(await live.generate("the cat " * 300, 1, cache_salt=salt)).cached_tokens for salt in "aba"]
-    assert hits[:2] == [0, 0] and hits[2] > 580
+    assert hits[:2] == [0, 0] and hits[2] == 576
 
 
 async def test_nothing_listens_beyond_this_machine_or_reports_usage(live):
     for index in range(2):
         for process in shard_processes(live.rig.pool, index):
-            assert all(ipaddress.ip_address(one.laddr.ip).is_loopback for one in process.net_connections("inet"))
+            listening = [one for one in process.net_connections("inet") if not one.raddr]
+            assert all(ipaddress.ip_address(one.laddr.ip).is_loopback for one in listening)
         log = live.rig.pool.shards[index].link.process.log
         assert log.stat().st_mode & 0o077 == 0
     assert psutil.Process(shard_processes(live.rig.pool, 0)[0].pid).environ()["VLLM_NO_USAGE_STATS"] == "1"

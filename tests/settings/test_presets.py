@@ -1,3 +1,5 @@
+import itertools
+
 import pytest
 
 from flametune.engine.errors import InputError
@@ -28,10 +30,7 @@ def test_a_preset_of_format_1_still_opens():
 
 def test_the_study_turns_on_one_knob_a_step():
     tunings = [step.settings.tuning for step in load_preset("study").steps]
-    changed = [
-        [name for name in KNOBS if getattr(a, name) != getattr(b, name)]
-        for a, b in zip(tunings, tunings[1:], strict=False)
-    ]
+    changed = [[name for name in KNOBS if getattr(a, name) != getattr(b, name)] for a, b in itertools.pairwise(tunings)]
     assert changed == [["affinity"], ["async_admission"], ["batch_limit"], ["compression"], ["gc_freeze"]]
 
 

@@ -11,7 +11,7 @@ import pytest
 from flametune.engine.settings.presets import load_preset
 from support import FLAMETUNE, gone, sets, wait_for
 
-QUICK = sets(device="emulated", documents=6, document_tokens=4000, output_tokens=8)
+QUICK = sets(device="emulated", documents=6, document_tokens=2048, output_tokens=8)
 
 
 class Terminal:
@@ -46,11 +46,11 @@ def test_a_session_from_the_first_burst_to_quitting(terminal, tmp_path):
     (tmp_path / "reuse-tuned.toml").write_text("# mine")
     screen = terminal((80, 24), *QUICK, "--record", "session.jsonl")
     screen.see(r"shard|0 \w+.* …")
-    screen.see(r"(?s)EMULATED  2 × B200.*req/s +baseline.*ceiling 74\.7%.*Input size.*GC pause.*159 GiB")
+    screen.see(r"(?s)EMULATED  2 × B200.*req/s +baseline.*ceiling 74\.4%.*Input size.*GC pause.*159 GiB")
     processes = screen.shell.children(recursive=True)
     screen.press("1")
     screen.see(r"affinity off +\S+ +(mixed|-)")
-    screen.see(r"▼ -24\.9 pt")
+    screen.see(r"▼ -24\.8 pt")
     screen.press("-l", "\x1b[<0;8;7M\x1b[<0;8;7m")
     screen.see(r"5▸Heap freeze +off")
     screen.press("Down", "Down", "Down", "Down", "Left")

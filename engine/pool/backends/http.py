@@ -15,9 +15,6 @@ from flametune.engine.pool.servers import Refused, ServerPool
 from flametune.engine.settings.schema import PoolSettings
 from flametune.engine.workload.request import Request
 
-# One whole KV block, so that every later block stays aligned as it was.
-LEAD_TOKENS = 16
-
 
 class HttpPool(ServerPool):
     @classmethod
@@ -71,7 +68,7 @@ class HttpPool(ServerPool):
         elif self._method == "text" and isinstance(body["prompt"], str):
             body["prompt"] = lead + body["prompt"]
         elif self._method == "text":
-            digits = [1000 + int(digit, 16) for digit in self._fresh[:LEAD_TOKENS]]
+            digits = [1000 + int(digit, 16) for digit in self._fresh]
             body["prompt"] = np.concatenate([np.array(digits, np.int32), body["prompt"]])
         return body
 

@@ -82,7 +82,7 @@ class StandalonePool(ServerPool):
             card.require_room(memory_share(flags), plan.needed_bytes)
         # Development mode adds the routes that reset the cache and put the engine to sleep.
         variables = {"VLLM_SERVER_DEV_MODE": "1", "VLLM_API_KEY": ""}
-        variables |= device_environment(plan.device, plan.settings.profile, index, card)
+        variables |= device_environment(plan.device, plan.settings.profile, index, plan.shards, card)
         command = [sys.executable, "-P", "-m", "vllm.entrypoints.cli.main", "serve", *flags]
         process = self.processes[index] = Process(f"server{index}", command, lambda _: variables)
         url = self.urls[index] = f"http://127.0.0.1:{port}"

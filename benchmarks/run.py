@@ -1,0 +1,33 @@
+"""Makes every figure in docs/performance.md: `python benchmarks/run.py [NAME...]`, on an otherwise idle machine."""
+
+import importlib
+import resource
+import sys
+
+import uvloop
+
+MODULES = {
+    "host": ("inspect", "placement", "replay", "commands"),
+    "scheduling": ("study", "knobs", "overflow", "four_shards", "short", "mooncake", "cpu"),
+    "serving": ("http", "clients", "client_check", "router", "generator"),
+    "tuning": ("search", "sweep"),
+    "clusters": ("flame", "ray"),
+    "endurance": ("dashboard", "kills", "soak"),
+}
+BENCHMARKS = {name: module for module, names in MODULES.items() for name in names}
+
+
+def main() -> None:
+    if unknown := [name for name in sys.argv[1:] if name not in BENCHMARKS]:
+        sys.exit(f"No benchmark is called {unknown[0]}; choose from {', '.join(BENCHMARKS)}.")
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**20), most))
+    for name in sys.argv[1:] or BENCHMARKS:
+        try:
+            uvloop.run(getattr(importlib.import_module(BENCHMARKS[name]), name)())
+        except FileNotFoundError as missing:
+            print(f"Skipped {name}: {missing}.", file=sys.stderr)
+
+
+if __name__ == "__main__":
+    main()
