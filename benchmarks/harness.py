@@ -63,7 +63,8 @@ async def row(rig: Rig, name: str, a: Settings, b: Settings, pairs: int = PAIRS)
         if (one := found.figures.get(key))
     }
     last = found.pairs[-1]
-    limit = await device_limit_s(rig, b) / last.b.seconds if b.workload.arrival == "burst" and last.b.emulated else None
+    bounded = b.workload.arrival == "burst" and last.b.emulated and b.pool.backend != "http"
+    limit = await device_limit_s(rig, b) / last.b.seconds if bounded else None
     say(
         name,
         pairs=[round(pair.ratio, 4) for pair in found.pairs],

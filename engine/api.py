@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from msgspec import msgpack
 
 from flametune.engine.errors import InputError, RunError
 from flametune.engine.experiment.compare import run_pairs
@@ -62,9 +63,12 @@ class LivePool:
         **sampling: Any,
     ) -> Outcome:
         """Complete text, token ids or chat messages. Sampling is greedy unless `sampling` says otherwise."""
+        # What cannot cross the wire must fail here, and not inside a batch with other requests.
+        max_tokens, cache_salt, sampling = msgpack.decode(
+            msgpack.encode((max_tokens, cache_salt, sampling)), type=tuple[int, str | None, dict[str, Any]]
+        )
         given: Prompt
         if isinstance(prompt, str):
-            prompt.encode()  # Half of a surrogate pair would otherwise fail far from here.
             given = prompt
         elif len(prompt) and isinstance(prompt[0], dict):
             given = Chat(list(prompt))  # type: ignore[arg-type]

@@ -90,8 +90,9 @@ def of_comparison(comparison: Comparison) -> Report:
     bursts = [burst for pair in comparison.pairs for burst in (pair.a, pair.b)]
     sentences = [f"A: {comparison.a}", f"B: {comparison.b}", *_coldness(bursts), verdict(comparison)]
     if comparison.min_ratio is not None:
+        outcome = "FAILED" if comparison.below_min_ratio else "passed"
         sentences.append(
-            f"The gate of {comparison.min_ratio:g} {'FAILED' if comparison.below_min_ratio else 'passed'} in the median; "
+            f"The gate of {comparison.min_ratio:g} {outcome} in the median; "
             f"{comparison.pairs_passed} of {len(comparison.pairs)} pairs reached it."
         )
     return Report(

@@ -45,7 +45,7 @@ class Card:
         if free < share * total:
             raise RunError(
                 f"{self.name} ({self.uuid}) is busy, with {free / GIB:.0f} of {total / GIB:.0f} GiB free; "
-                "free it, or pick other cards with CUDA_VISIBLE_DEVICES."
+                "free it, change CUDA_VISIBLE_DEVICES, or lower pool.vllm.gpu_memory_utilization."
             )
 
     @staticmethod

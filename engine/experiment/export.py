@@ -4,9 +4,8 @@ import shlex
 
 from flametune.engine.devices.cards import visible_cards
 from flametune.engine.devices.plugin import DEVICE, PROFILE
-from flametune.engine.devices.profiles import CPU_KV_BYTES, PROFILES, batch_limits
-from flametune.engine.pool.backends.local import LocalPool
-from flametune.engine.pool.plan import make_plan
+from flametune.engine.devices.profiles import CPU_KV_BYTES, batch_limits
+from flametune.engine.pool.plan import imagine_plan
 from flametune.engine.settings.knobs import KNOBS
 from flametune.engine.settings.schema import Preset
 
@@ -18,13 +17,9 @@ FIRST_PORT = 8000
 def export_commands(preset: Preset) -> str:
     """A shell script: comments, and one line for each shard."""
     pool, tuning = preset.settings.pool, preset.settings.tuning
-    gpus = LocalPool.count_gpus(pool) or 0
-    plan = make_plan(
-        pool, max(gpus, pool.shards or gpus or 2) if pool.device == "gpu" else gpus, [tuning], engines=False
-    )
+    plan, card = imagine_plan(pool, [tuning])
     cards = visible_cards() if plan.device == "gpu" else []
-    name, memory = (cards[0].name, int(cards[0].memory("total") or 0)) if cards else ("", PROFILES[pool.profile].memory)
-    limits = batch_limits(name, CPU_KV_BYTES if plan.device == "cpu" else memory, plan.at_least)
+    limits = batch_limits(card.name, CPU_KV_BYTES if plan.device == "cpu" else card.memory, plan.at_least)
     budget = pool.token_budget_limit or limits["token_budget_limit"]
     options = {
         "max_num_batched_tokens": budget,

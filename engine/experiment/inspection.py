@@ -4,14 +4,12 @@ import functools
 
 import numpy as np
 
-from flametune.engine.devices.cards import visible_cards
-from flametune.engine.devices.profiles import CPU_KV_BYTES, PROFILES, Profile
+from flametune.engine.devices.profiles import CPU_KV_BYTES
 from flametune.engine.measure.meter import spread
 from flametune.engine.measure.results import Inspection
 from flametune.engine.model.shape import GIB
 from flametune.engine.model.tokenizer import Tokenizer
-from flametune.engine.pool.backends.local import LocalPool
-from flametune.engine.pool.plan import Plan, make_plan
+from flametune.engine.pool.plan import imagine_plan
 from flametune.engine.settings.schema import Settings
 from flametune.engine.workload.source import Workload
 
@@ -19,15 +17,14 @@ CURVE_POINTS = 120
 
 
 def inspect_workload(settings: Settings) -> Inspection:
-    # Inspecting needs no card, so a preset for GPUs is planned as if this machine had them.
     pool = settings.pool
-    gpus = LocalPool.count_gpus(pool) or 0
-    plan = make_plan(pool, max(gpus, pool.shards or 2) if pool.device == "gpu" else gpus, engines=False)
+    plan, card = imagine_plan(pool)
     tokenizer = functools.cache(lambda: Tokenizer(plan.tokenizer, pool.vllm))
     load = Workload(settings.workload, plan.context, plan.shape.vocabulary, tokenizer, plan.kv_block)
     width = 4 if plan.device == "cpu" else 1 if str(pool.vllm.get("kv_cache_dtype")).startswith("fp8") else 2
     token_gib = plan.shape.kv_values * width / GIB
-    pool_gib = plan.shards * (pool.kv_gib or _default_kv_bytes(plan) / GIB)
+    left = CPU_KV_BYTES if plan.device == "cpu" else max(card.kv_bytes(plan.shape), GIB)
+    pool_gib = plan.shards * (pool.kv_gib or left / GIB)
 
     def reuse_at(gib: float) -> float:
         fitting = int(np.searchsorted(load.cache_sizes, gib / token_gib, side="right"))
@@ -57,15 +54,6 @@ def inspect_workload(settings: Settings) -> Inspection:
     )
     found.advice = _advise(found, load.prefixes_known, enough_gib)
     return found
-
-
-def _default_kv_bytes(plan: Plan) -> float:
-    if plan.device == "cpu":
-        return CPU_KV_BYTES
-    profile = PROFILES[plan.settings.profile]
-    if plan.device == "gpu" and (cards := visible_cards()):
-        profile = Profile(cards[0].name, 0, 0, int(cards[0].memory("total") or profile.memory))
-    return max(profile.kv_bytes(plan.shape), GIB)
 
 
 def _advise(found: Inspection, prefixes_known: bool, enough_gib: float) -> list[str]:

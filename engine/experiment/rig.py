@@ -73,9 +73,12 @@ class Rig:
     async def check(self, uses: Sequence[Settings]) -> None:
         """Read every workload of `uses` now, so that bad input is refused before an engine starts."""
         self.tell(Staged("reading the workload"))
+        self.uses = list(uses)
+        if self._pool and not self._pool.suits([use.tuning for use in uses]):
+            # Without its plan, the pool is closed as soon as another is used.
+            self._plans = [plan for plan in self._plans if plan is not self._pool.plan]
         kept = {id(await self.workload(settings)) for settings in uses}
         self._workloads = {key: load for key, load in self._workloads.items() if id(load) in kept}
-        self.uses = list(uses)
 
     async def plan(self, settings: Settings) -> Plan:
         tunings = [use.tuning for use in (*self.uses, settings) if use.pool == settings.pool]

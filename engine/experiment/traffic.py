@@ -33,7 +33,8 @@ class Traffic:
         breathed = began
         for offset, request in arrivals:
             request.made()
-            due = began + offset
+            # Once no shard is left, the rest fails at once and not over the hours of a trace.
+            due = time.monotonic() if self._pool.failure else began + offset
             if due > time.monotonic() or time.monotonic() - breathed > BREATH_S:
                 await asyncio.sleep(0)
                 # The loop's timers count whole milliseconds, and may fire a little early.

@@ -2,7 +2,7 @@
 
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from typing import ClassVar
 
@@ -60,6 +60,15 @@ class Pool(ABC):
     def values(self) -> dict[str, Value]:
         """Each knob's value in force, or None if this back end lacks it."""
         return {name: getattr(self.tuning, name) if name in self.knobs else None for name in KNOBS}
+
+    def suits(self, tunings: Iterable[Tuning]) -> bool:
+        """Whether it can run with each of these, as it is."""
+        return self.failure is None and all(
+            (getattr(tuning, name) or 0) <= self.limits[KNOBS[name].limit]
+            for tuning in tunings
+            for name in self.knobs
+            if KNOBS[name].limit
+        )
 
     def tune(self, tuning: Tuning, slo: Slo) -> None:
         self.tuning = tuning

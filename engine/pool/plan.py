@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
+from flametune.engine.devices.cards import visible_cards
+from flametune.engine.devices.profiles import PROFILES, Profile
 from flametune.engine.errors import InputError
 from flametune.engine.model.shape import GIB, KV_BLOCK, LLAMA, LLAMA_SHAPE, SMALL_MODEL, Shape, load_shape
 from flametune.engine.settings.knobs import KNOBS, Tuning
@@ -100,6 +102,16 @@ def make_plan(pool: PoolSettings, gpus: int | None, tunings: Sequence[Tuning] = 
     tokenizer = pool.tokenizer or (SMALL_MODEL if model == LLAMA_SHAPE else model)
     context = pool.max_model_len or min(shape.context, DEFAULT_CONTEXT)
     return Plan(pool, device, shards, name, model, tokenizer, shape, context, at_least)
+
+
+def imagine_plan(pool: PoolSettings, tunings: Sequence[Tuning] = ()) -> tuple[Plan, Profile]:
+    """Plan a pool that is not started here, on this machine's card or else on that of `pool.profile`."""
+    cards = visible_cards() if pool.device in ("auto", "gpu") else []
+    gpus = max(len(cards), pool.shards or len(cards) or 2) if cards or pool.device == "gpu" else 0
+    card = PROFILES[pool.profile]
+    if cards:
+        card = replace(card, name=cards[0].name, memory=int(cards[0].memory("total") or card.memory))
+    return make_plan(pool, gpus, tunings, engines=False), card
 
 
 def _flag(name: str, value: Any) -> list[str]:

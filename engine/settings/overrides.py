@@ -74,6 +74,7 @@ def override(settings: Settings, overrides: Mapping[str, Any], where: str = "--s
             raise InputError(f"{where}: {key} = {value!r:.80} {_expected(key, value)}.") from None
         if key == "pool.vllm":
             value = settings.pool.vllm | {name.lstrip("-").replace("-", "_"): v for name, v in value.items()}
+            value = {name: given for name, given in value.items() if given is not None}
         elif value and key in PATHS + FOLDERS_OR_NAMES:
             path = os.path.abspath(folder / os.path.expanduser(value))
             value = path if key in PATHS or os.path.isdir(path) else value

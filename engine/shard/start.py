@@ -49,7 +49,8 @@ def start_engine(launch: Launch, stage: Callable[[str], None]) -> tuple["AsyncLL
 
     arguments = AsyncEngineArgs.from_cli_args(parse_flags(launch.flags))
     name = card.name if card else current_platform.get_device_name()
-    limits = batch_limits(name, current_platform.get_device_total_memory(), launch.at_least)
+    memory = int(card.memory("total") or 0) if card else current_platform.get_device_total_memory()
+    limits = batch_limits(name, memory, launch.at_least)
     arguments.max_num_batched_tokens = arguments.max_num_batched_tokens or limits["token_budget_limit"]
     arguments.max_num_seqs = arguments.max_num_seqs or min(limits["max_seqs_limit"], arguments.max_num_batched_tokens)
     config = arguments.create_engine_config(UsageContext.OPENAI_API_SERVER)

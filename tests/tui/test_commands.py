@@ -50,7 +50,8 @@ def ran(tmp_path_factory):
     ]
     (folder / "prompts.jsonl").write_text("\n".join(map(json.dumps, rows)))
     (folder / "mine.toml").write_text(
-        '[pool]\ndevice = "emulated"\nprofile = "h100"\nshards = 1\nmax_model_len = 4096\n[workload]\nfile = "prompts.jsonl"\n'
+        '[pool]\ndevice = "emulated"\nprofile = "h100"\nshards = 1\nmax_model_len = 4096\n'
+        '[workload]\nfile = "prompts.jsonl"\n'
         f"[[step]]\nname = {json.dumps(NAME)}\ntuning.token_budget = 10000\n"
         "[[step]]\ntuning.affinity = false\n"
     )

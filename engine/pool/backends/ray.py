@@ -35,14 +35,14 @@ class RayLink:
     busy = False
 
     def __init__(self, index: int, gpus: int) -> None:
-        self._index = index
-        self._actor: Any = (
-            ray.remote(Relay).options(num_gpus=gpus, num_cpus=0.01, scheduling_strategy="SPREAD").remote()
-        )
+        self._index, self._gpus = index, gpus
+        self._actor: Any = None
         self._outbox = bytearray()
         self._sender: asyncio.Task[None] | None = None
 
     async def open(self) -> None:
+        relay: Any = ray.remote(Relay)
+        self._actor = relay.options(num_gpus=self._gpus, num_cpus=0.01, scheduling_strategy="SPREAD").remote()
         try:
             self.log = await asyncio.wait_for(self._actor.open.remote(self._index), PLACEMENT_S)
         except TimeoutError:
@@ -60,7 +60,8 @@ class RayLink:
             raise RunError(first_line(error.cause)) from None
 
     async def close(self) -> None:
-        ray.kill(self._actor)
+        if self._actor and ray.is_initialized():
+            ray.kill(self._actor)
 
     async def _drain(self) -> None:
         """One call at a time keeps the bytes in order, and gathers what was written meanwhile."""

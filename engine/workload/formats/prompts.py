@@ -19,11 +19,11 @@ OUTPUTS = ("max_tokens", "max_completion_tokens", "output_tokens", "output_lengt
 SAMPLING: dict[str, Any] = {
     "temperature": Annotated[float, Meta(ge=0)],
     "top_p": Annotated[float, Meta(gt=0, le=1)],
-    "top_k": Annotated[int, Meta(ge=-1)],
+    "top_k": Annotated[int, Meta(ge=-1, lt=2**31)],
     "min_p": Annotated[float, Meta(ge=0, le=1)],
-    "seed": int,
+    "seed": Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)],
     "stop": str | list[str],
-    "min_tokens": Annotated[int, Meta(ge=0)],
+    "min_tokens": Annotated[int, Meta(ge=0, lt=2**31)],
     "presence_penalty": Annotated[float, Meta(ge=-2, le=2)],
     "frequency_penalty": Annotated[float, Meta(ge=-2, le=2)],
     "repetition_penalty": Annotated[float, Meta(gt=0)],
@@ -45,11 +45,13 @@ def reader(settings: WorkloadSettings) -> Reader:
             record = record | {field_name(name): value for name, value in body.items()}
         if count(record, "n", default=1) != 1:
             raise RowError("n must be 1; repeat the row instead")
+        if not (max_tokens := count(record, *OUTPUTS, default=settings.output_tokens)):
+            raise RowError("max_tokens must be at least 1")
         name, stamp = pick(record, "id", "custom_id"), record.get("timestamp")
         yield Request(
             str(line if name is None else name),
             _prompt(record),
-            max(count(record, *OUTPUTS, default=settings.output_tokens), 1),
+            max_tokens,
             ignore_eos=bool(_typed(record, "ignore_eos", bool)),
             sampling={key: v for key, kind in SAMPLING.items() if (v := _typed(record, key, kind)) is not None} or None,
             salt=_typed(record, "cache_salt", str) or None,
