@@ -4,6 +4,7 @@ Usage: guard.py LIFELINE FOLDER COMMAND... The lifeline is a pipe that only the 
 closes however the parent ends, SIGKILL included. FOLDER is scratch space that goes with the command.
 """
 
+import fcntl
 import os
 import shutil
 import signal
@@ -11,9 +12,22 @@ import sys
 import threading
 
 
+def _tie_group_to_this_process() -> None:
+    """Ray kills an actor's children outright, us included, so the kernel must be able to finish the job.
+
+    The command inherits one end of a pipe. When our end closes, the kernel sends the group SIGKILL.
+    """
+    inherited, _ = os.pipe()
+    fcntl.fcntl(inherited, fcntl.F_SETOWN, -os.getpgrp())
+    fcntl.fcntl(inherited, fcntl.F_SETSIG, signal.SIGKILL)
+    fcntl.fcntl(inherited, fcntl.F_SETFL, os.O_ASYNC)
+    os.set_inheritable(inherited, True)
+
+
 def main() -> None:
     lifeline, folder, command = int(sys.argv[1]), sys.argv[2], sys.argv[3:]
     os.set_inheritable(lifeline, False)
+    _tie_group_to_this_process()
     child = os.posix_spawn(command[0], command, os.environ)
     over = threading.Event()
 

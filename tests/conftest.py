@@ -10,7 +10,7 @@ from flametune.engine.model.tokenizer import Tokenizer
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=60, database=None)
 settings.load_profile("seeded")
-os.environ["XDG_STATE_HOME"] = tempfile.mkdtemp(prefix="flametune-tests-")
+os.environ["XDG_STATE_HOME"] = os.environ["VLLM_CONFIG_ROOT"] = tempfile.mkdtemp(prefix="flametune-tests-")
 
 
 @pytest.fixture(scope="session")

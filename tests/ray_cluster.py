@@ -9,7 +9,7 @@ import psutil
 @contextlib.contextmanager
 def two_nodes():
     assert [name for name, stats in psutil.net_if_stats().items() if stats.isup] == ["lo"]
-    os.environ.update(RAY_USAGE_STATS_ENABLED="0", RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER="0")
+    os.environ.update(RAY_USAGE_STATS_ENABLED="0")
     import ray
     from ray.cluster_utils import Cluster
 

@@ -84,7 +84,9 @@ def in_own_network(test_file, name):
         sys.executable,
         "-m",
         "pytest",
-        "-qx",
+        "-q",
+        "--tb=short",
+        "--show-capture=no",
         f"{test_file}::{name}",
     ]
     environment = {**os.environ, "ONLY_LOOPBACK": "1", "HF_HUB_OFFLINE": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin"}

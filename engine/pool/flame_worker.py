@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import os
 import threading
 import time
 from typing import Any
@@ -34,13 +35,13 @@ class Worker(FlameService):  # type: ignore[misc]
     def __init__(self) -> None:
         self._link: LocalLink | None = None
         self._session: str | None = None
-        self._heard = time.monotonic()
+        self._heard, self._entered = time.monotonic(), False
         self._loop = asyncio.new_event_loop()
         threading.Thread(target=self._loop.run_forever, daemon=True).start()
         threading.Thread(target=self._watch_lease, daemon=True).start()
 
     def on_session_enter(self, context: Any) -> None:
-        self._heard, self._session = time.monotonic(), context.session_id
+        self._heard, self._session, self._entered = time.monotonic(), context.session_id, True
 
     def on_task_invoke(self, context: Any) -> bytes:
         self._heard = time.monotonic()
@@ -71,6 +72,9 @@ class Worker(FlameService):  # type: ignore[misc]
     def _watch_lease(self) -> None:
         while True:
             time.sleep(0.5)
+            # Flame leaves behind a worker that it started but failed to connect to.
+            if not self._entered and time.monotonic() - self._heard > LEASE_S:
+                os._exit(1)
             if (session := self._session) and time.monotonic() - self._heard > LEASE_S:
                 self.on_session_leave()
                 with contextlib.suppress(flamepy.FlameError):

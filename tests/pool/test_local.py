@@ -3,8 +3,9 @@
 import asyncio
 import ipaddress
 import itertools
+import os
+from pathlib import Path
 
-import psutil
 import pytest
 
 from flametune.engine.devices.dials import Dials
@@ -120,4 +121,5 @@ async def test_nothing_listens_beyond_this_machine_or_reports_usage(live):
             assert all(ipaddress.ip_address(one.laddr.ip).is_loopback for one in listening)
         log = live.rig.pool.shards[index].link.process.log
         assert log.stat().st_mode & 0o077 == 0
-    assert psutil.Process(shard_processes(live.rig.pool, 0)[0].pid).environ()["VLLM_NO_USAGE_STATS"] == "1"
+    # vLLM keeps a copy of every report that it sends.
+    assert not list(Path(os.environ["VLLM_CONFIG_ROOT"]).glob("usage_stats*"))

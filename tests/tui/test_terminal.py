@@ -1,5 +1,6 @@
 """The dashboard in a real terminal, and how the program ends."""
 
+import os
 import re
 import shlex
 import signal
@@ -22,7 +23,8 @@ class Terminal:
         self.shell = psutil.Process(int(self.tmux("display", "-p", "#{pane_pid}")))
 
     def tmux(self, *words):
-        return subprocess.run([*self._tmux, *map(str, words)], capture_output=True, text=True).stdout
+        environment = {name: value for name, value in os.environ.items() if name not in ("COLUMNS", "LINES")}
+        return subprocess.run([*self._tmux, *map(str, words)], env=environment, capture_output=True, text=True).stdout
 
     def see(self, pattern):
         try:
