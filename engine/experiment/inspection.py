@@ -35,7 +35,7 @@ def inspect_workload(settings: Settings) -> Inspection:
         enough_gib = int(load.cache_sizes[np.searchsorted(load.reused, 0.95 * load.reusable_tokens)]) * token_gib
     sizes = np.geomspace(pool_gib / 32, max(2 * pool_gib, 2 * enough_gib), CURVE_POINTS)
     runs = np.array(load.lengths) > 0
-    span = max(load.times) - min(load.times) if load.times else 0
+    span = max(load.times) - min(load.times) if len(load.times) == len(load.lengths) else 0
     rate = (len(load.times) - 1) / span * load.settings.speed if span else None
     found = Inspection(
         requests=len(load.lengths),

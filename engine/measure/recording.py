@@ -19,7 +19,7 @@ from flametune.engine.settings.presets import from_table
 from flametune.engine.settings.schema import Preset
 
 FORMAT = 1
-MAGIC = b'{"flametune_recording":'
+MAGIC = b'"flametune_recording"'
 MAX_BYTES = 2 * 2**30
 MAX_LINE = 64 * 2**20
 END = b'{"event":"end"}\n'
@@ -105,7 +105,7 @@ class Recording:
 
 def is_recording(path: Path) -> bool:
     with reading(path), path.open("rb") as file:
-        return file.read(len(MAGIC) + 3).removeprefix(b"\xef\xbb\xbf").startswith(MAGIC)
+        return MAGIC in file.readline(4096)
 
 
 def load_recording(path: Path) -> Recording:
@@ -122,7 +122,7 @@ def load_recording(path: Path) -> Recording:
                 raise InputError(f"{path} has the newer format {header.flametune_recording}; upgrade flametune.")
             while line := file.readline(MAX_LINE):
                 number += 1
-                if line.strip() == END.decode().strip():
+                if len(line) < 64 and "".join(line.split()) == END.decode().strip():
                     whole = True
                 elif line.strip():
                     events.append(decoder.decode(line))

@@ -31,6 +31,8 @@ def load_preset(source: str | Path, overrides: Mapping[str, Any] | None = None) 
         table = tomllib.loads(read_text(path, MAX_BYTES))
     except (ValueError, RecursionError) as error:
         raise InputError(f"{source} is not valid TOML: {error}.") from None
+    if not table:
+        raise InputError(f"{source} is empty; a preset of all defaults still needs the line format = {FORMAT}.")
     return from_table(table, path.stem, str(source), path.parent, overrides or {})
 
 

@@ -34,10 +34,20 @@ def _ids(given: Any) -> list[int]:
     """A CSV cell holds the whole list as text, JavaScript quotes large ids, and Java writes them signed."""
     words = re.findall(r"[^][\s,;]+", given) if isinstance(given, str) else given
     try:
-        # A float has lost the low bits of a large id, so only text is converted.
-        ids = msgspec.convert(words, Ids, strict=not (isinstance(words, list) and words and isinstance(words[0], str)))
+        ids = msgspec.convert(words, Ids)
     except msgspec.ValidationError:
-        ids = [2**64]
+        ids = _loosely(words)
     if max(ids, default=0) >= 2**64:
         raise RowError("hash_ids must be a list of whole numbers of at most 64 bits")
     return ids if min(ids, default=0) >= 0 else [value % 2**64 for value in ids]
+
+
+def _loosely(words: Any) -> list[int]:
+    """Ids written as text or with a decimal point. A large float has lost its low bits, and is refused."""
+    try:
+        exact = [int(word) if isinstance(word, str) and "." not in word else word for word in words]
+        if not any(isinstance(word, float | str) and abs(float(word)) >= 2**53 for word in exact):
+            return msgspec.convert(exact, Ids, strict=False)
+    except (ValueError, TypeError):
+        pass
+    return [2**64]

@@ -24,7 +24,7 @@ SEPARATORS = ",;\t|"
 BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
 
 
-class RowError(ValueError):
+class RowError(Exception):
     """Something is wrong with a row; the reader adds the file and the line."""
 
     line: int | None = None
@@ -64,7 +64,7 @@ def read_records(path: Path, recognises: Callable[[Record], bool]) -> Iterator[t
 
 
 def _is_note(line: str) -> bool:
-    return line.strip()[:1] in ("", "#", "\x1a") or line.lstrip().startswith("//")
+    return line.strip()[:1] in ("", "#", "\x1a") or line.lstrip().startswith(("//", "```"))
 
 
 def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
@@ -137,12 +137,15 @@ def _rows(lines: Iterator[str], names: list[str], separator: str, top: int) -> I
     line = top + 1
     try:
         for cells in reader:
-            if "".join(cells).strip(" \t\x1a\xa0") and not _repeats(cells, names):
+            if "".join(cells).strip(" \t\x1a\xa0") not in ("", "```") and not _repeats(cells, names):
                 if any(cell.strip() for cell in cells[len(names) :]):
                     raise RowError(
                         f"{len(cells)} values stand under {len(names)} columns; quote those that hold {separator!r}"
                     ).at(line)
-                yield line, {name: cell for name, cell in zip(names, cells, strict=False) if cell}
+                yield (
+                    line,
+                    dict.fromkeys(names) | {name: cell for name, cell in zip(names, cells, strict=False) if cell},
+                )
             line = top + reader.line_num + 1
     except csv.Error as error:
         raise RowError(f"not valid CSV: {error}").at(line) from None

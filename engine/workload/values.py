@@ -13,6 +13,8 @@ from flametune.engine.workload.records import Record, RowError, field_name
 
 GROUPED = re.compile(r"[1-9]\d{0,2}([,. '’_\xa0\u202f])\d{3}(\1\d{3})*")
 CLOCK = re.compile(r"(.*?\d:\d\d)(?::(\d\d(?:[.,]\d+)?))?(.*)")
+DATE = re.compile(r"\d:\d\d|\d[/-]\d+[/-]\d|\d\.\d\d?\.\d|[A-Za-z]{3,}.* \d{4}|\d{8}T\d")
+DECIMALS = ("a number with a decimal point", "a number with a decimal comma")
 YEAR_FIRST = re.compile(r"\D*\d{4}")
 
 
@@ -48,21 +50,20 @@ class Clock:
     """Turns one file's time stamps into seconds. It learns the order of day and month from the file."""
 
     def __init__(self, dates: str | None = None, unit_s: float = 1) -> None:
-        self._unit_s = unit_s
+        self._unit_s, self._style = unit_s, ""
         self._day_first = [True, False] if dates is None else [dates == "day-first"]
         self._origins: dict[bool, float] = {}
         self._minute = functools.lru_cache(4096)(self._parse)
 
     def seconds(self, value: Any) -> float:
-        text = value.strip() if isinstance(value, str) else value
-        if isinstance(text, str) and re.fullmatch(r"[1-9]\d{0,2},\d{3}", text):
-            raise RowError(f"timestamp {text} could hold a decimal comma or a thousands comma; write it with neither")
-        with contextlib.suppress(ValueError, TypeError):
-            number = float(text.replace(",", ".") if isinstance(text, str) else text)
-            if math.isfinite(number) and not isinstance(text, bool):
-                return number * self._unit_s
-        if not isinstance(text, str):
-            raise RowError("timestamp is missing" if text is None else f"timestamp {value!r:.40} is not a time")
+        if isinstance(value, bool) or not isinstance(value, str | int | float):
+            raise RowError(f"timestamp {value!r:.40} is not a time")
+        if not isinstance(value, str) and math.isfinite(value) and self._style != "a date":
+            return value * self._unit_s
+        text = str(value).strip()
+        if not DATE.search(text):
+            return self._number(text) * self._unit_s
+        self._written_as("a date")
         head, second, tail = match.groups() if (match := CLOCK.fullmatch(text)) else (text, None, "")
         minutes = {order: stamp for order in self._day_first if (stamp := self._minute(head + tail, order)) is not None}
         if not minutes:
@@ -75,6 +76,27 @@ class Clock:
                 'set workload.dates = "day-first" or "month-first"'
             )
         return elapsed.pop() + float((second or "0").replace(",", "."))
+
+    def _number(self, given: str) -> float:
+        text = re.sub(r"(?<=\d)[ '’\xa0\u202f](?=\d{3})", "", given)
+        whole, mark, fraction = re.fullmatch(r"(?:(.*)([.,]))?(.*)", text, re.DOTALL).groups("")  # type: ignore[union-attr]
+        if mark and GROUPED.fullmatch(text) and (mark in whole or self._style == DECIMALS[mark == "."]):
+            whole, mark, fraction = "", "", text.replace(mark, "")
+        elif mark == "," and GROUPED.fullmatch(text) and self._style != DECIMALS[True]:
+            raise RowError(f"timestamp {text} could hold a decimal comma or a thousands comma; write it with neither")
+        whole = re.sub(r"[.,]", "", whole) if GROUPED.fullmatch(whole) else whole
+        with contextlib.suppress(ValueError):
+            if math.isfinite(number := float(f"{whole}.{fraction}" if mark else fraction)):
+                self._written_as(DECIMALS[mark == ","] if mark else "a whole number")
+                return number
+        raise RowError(f"timestamp {given!r:.40} is neither a number nor a date")
+
+    def _written_as(self, style: str) -> None:
+        """One column cannot hold both dates and numbers, or both decimal marks, and still be read safely."""
+        styles = {self._style or style, style}
+        if len(styles) > 1 and ("a date" in styles or "a whole number" not in styles):
+            raise RowError(f"this timestamp is {style}, but one above it is {self._style}; write all in one way")
+        self._style = style if style != "a whole number" else self._style or style
 
     @staticmethod
     def _parse(text: str, day_first: bool) -> float | None:

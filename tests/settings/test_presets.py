@@ -49,6 +49,7 @@ def test_the_study_turns_on_one_knob_a_step():
         ("[pool]\nmax_seqs_limit = 4\n[tuning]\nmax_seqs = 8", "above pool.max_seqs_limit"),
         ("[pool.vllm]\nhf-token = 'secret'", "HF_TOKEN"),
         ("[pool]\nurls = ['http://me:secret@127.0.0.1']", "no password"),
+        ("", "is empty"),
         ("format = 2", "format = 2"),
         ("[pool", "line 1|end of document"),
     ],

@@ -56,6 +56,29 @@ def test_a_csv_trace_reads_alike_however_it_was_saved(load, content):
     assert outline(load(content, arrival="trace")) == [(0, 4808, 10), (3.5, 110, 27)]
 
 
+@pytest.mark.parametrize(
+    "stamps",
+    [
+        ("0,5", "1.118", "2.000,25"),
+        ("0.5", "1,118", "2,000.25"),
+        ("0,5", "1 118", "2 000,25"),
+        ("0.5", "1118", "2.00025e3"),
+    ],
+)
+def test_seconds_may_have_thousands_marks(load, stamps):
+    rows = "".join(f"{stamp};5;1\n" for stamp in stamps)
+    workload = load(f"```csv\nTimestamp;Request tokens;Response tokens\n{rows}```\n", arrival="trace")
+    assert list(workload.times) == [0.5, 1118, 2000.25]
+
+
+def test_ids_may_be_written_as_text_or_with_a_point(load):
+    rows = [
+        {"input_length": 600, "output_length": 1, "hash_ids": ids}
+        for ids in ([7, 2**64 - 1], ["7", "-1"], [7.0, -1], "[7, -1]")
+    ]
+    assert load(rows).reusable_tokens == 3 * 600
+
+
 def test_a_date_that_could_be_read_two_ways_is_not_guessed(load):
     content = AZURE.replace("2023-11-16", "01/02/2024").replace("2023-11-17", "02/02/2024")
     with pytest.raises(InputError, match=r"line 3: .*workload\.dates"):
@@ -83,6 +106,10 @@ def test_a_date_that_could_be_read_two_ways_is_not_guessed(load):
         (AZURE + "2023-11-17 00:00:02,4,808,3\n", "line 4: 4 values"),
         (AZURE + "2023-11-17 00:00:02,4.000,3\n", "could be 4 or 4000"),
         (AZURE + "soon,4,3\n", "line 4: timestamp"),
+        (AZURE + "12.5,4,3\n", "line 4: .*write all in one way"),
+        (AZURE.replace("4808", ""), "line 2: ContextTokens is missing"),
+        ("Timestamp;Request tokens;Response tokens\n1.118;5;1\n2000,5;5;1", "line 3: .*write all in one way"),
+        ("Timestamp;Request tokens;Response tokens\n1,118;5;1", "line 2: .*thousands comma"),
         (AZURE.encode("utf-16"), "save it as UTF-8"),
         (gzip.compress(AZURE.encode())[:-12], "gzip"),
         ("", "line 1"),
