@@ -1,6 +1,7 @@
 """The pool of embedded engines: requests go through the scheduler, the tokenizer, a batcher and the wire."""
 
 import asyncio
+import functools
 import secrets
 import time
 from abc import abstractmethod
@@ -57,6 +58,9 @@ class EmbeddedPool(Pool):
     @abstractmethod
     def link(self, index: int) -> Link: ...
 
+    def count_batch(self, input_bytes: int, packed_bytes: int, cpu_s: float) -> None:
+        self.meter.sent(input_bytes, packed_bytes, cpu_s)
+
     async def start(self) -> None:
         plan, pool_id = self.plan, secrets.token_hex(4)
         for index in range(plan.shards):
@@ -71,7 +75,7 @@ class EmbeddedPool(Pool):
                 plan.needed_bytes,
                 plan.settings.hang_s,
             )
-            self.shards.append(Shard(launch, lambda index=index: self.link(index), self, self.tell))  # type: ignore[misc]
+            self.shards.append(Shard(launch, functools.partial(self.link, index), self, self.tell))
         for settled in asyncio.as_completed([shard.settled.wait() for shard in self.shards]):
             await settled
             if failure := next((shard.failure for shard in self.shards if shard.failure), None):
@@ -300,5 +304,5 @@ class EmbeddedPool(Pool):
     def _send_batch(self, index: int, jobs: list[Job]) -> None:
         began = time.thread_time()
         batch, input_bytes = self._packers[index].pack(jobs, self.tuning.compression)
-        self.meter.sent(input_bytes, len(batch.data), time.thread_time() - began)
+        self.count_batch(input_bytes, len(batch.data), time.thread_time() - began)
         self.shards[index].send(batch)

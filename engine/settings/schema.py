@@ -33,7 +33,7 @@ class PoolSettings(Section, frozen=True):
     address: str | None = None
     python: str | None = None
     urls: tuple[str, ...] = ()
-    api_key_env: str = "OPENAI_API_KEY"
+    api_key_env: str = "FLAMETUNE_API_KEY"
     cold: Literal["auto", "salt", "text", "reset"] = "auto"
     vllm: dict[str, Any] = field(default_factory=dict)
 

@@ -31,9 +31,9 @@ async def test_bursts_are_cold_without_resetting_a_cache_that_is_not_ours(salts,
 async def test_the_key_comes_from_the_environment_and_is_never_recorded(monkeypatch, tmp_path):
     (file := tmp_path / "prompts.jsonl").write_text('{"prompt": "fine"}\n{"prompt": "REFUSE private words"}\n')
     async with StandInServer(key="sk-private") as server:
-        with pytest.raises(RunError, match=r"401.*OPENAI_API_KEY"):
+        with pytest.raises(RunError, match=r"401.*FLAMETUNE_API_KEY"):
             await run(server)
-        monkeypatch.setenv("OPENAI_API_KEY", "sk-private")
+        monkeypatch.setenv("FLAMETUNE_API_KEY", "sk-private")
         recorder = Recorder(tmp_path / "run.jsonl", "run", print)
         summary = await run(server, listener=recorder.write, file=str(file))
         recorder.close()

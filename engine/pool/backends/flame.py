@@ -13,6 +13,7 @@ from msgspec import msgpack
 
 from flametune.engine.errors import RunError, first_line
 from flametune.engine.measure.events import TICK_S
+from flametune.engine.measure.meter import Meter
 from flametune.engine.pool import flame_worker
 from flametune.engine.pool.embedded import EmbeddedPool
 from flametune.engine.pool.flame_worker import Exchange, Reply
@@ -38,8 +39,8 @@ class FlameLink:
     log = ""
     busy = False
 
-    def __init__(self, connection: Any, attributes: Any, index: int) -> None:
-        self._connection, self._attributes, self._index = connection, attributes, index
+    def __init__(self, connection: Any, attributes: Any, index: int, meter: Meter) -> None:
+        self._connection, self._attributes, self._index, self._meter = connection, attributes, index, meter
         self._session: Any = None
         self._thread = ThreadPoolExecutor(1)
         self._outbox = bytearray()
@@ -87,6 +88,7 @@ class FlameLink:
         del self._outbox[:MESSAGE_BYTES]
         message = msgpack.encode(Exchange(self._index, self._count, data, 0 if self._outbox else wait_s))
         self._count += 1
+        self._meter.sent(len(message), len(message), None)
         output = await asyncio.get_running_loop().run_in_executor(self._thread, self._invoke, message)
         reply = msgpack.decode(output, type=Reply)
         self.log = reply.log or self.log
@@ -131,12 +133,16 @@ class FlamePool(EmbeddedPool):
             self._connection.close()
             self._connection = None
 
+    def count_batch(self, input_bytes: int, packed_bytes: int, cpu_s: float) -> None:
+        """The links count each task's whole input, so only what compression saved is left to count."""
+        self.meter.sent(input_bytes - packed_bytes, 0, cpu_s)
+
     def link(self, index: int) -> FlameLink:
         # On the other devices a shard mostly waits, so it asks for no whole core.
         gpus = int(self.plan.device == "gpu")
         needs = types.ResourceRequirement(cpu=gpus, memory=2**31, gpu=gpus)
         attributes = types.SessionAttributes(self._application, min_instances=1, max_instances=1, resreq=needs)
-        return FlameLink(self._connection, attributes, index)
+        return FlameLink(self._connection, attributes, index, self.meter)
 
 
 POOL = FlamePool
