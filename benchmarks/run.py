@@ -12,6 +12,7 @@ MODULES = {
     "serving": ("http", "clients", "client_check", "router", "generator"),
     "tuning": ("search", "sweep"),
     "clusters": ("flame", "ray"),
+    "interfaces": ("interfaces",),
     "endurance": ("dashboard", "kills", "soak"),
 }
 BENCHMARKS = {name: module for module, names in MODULES.items() for name in names}

@@ -68,7 +68,7 @@ def _advise(found: Inspection, prefixes_known: bool, enough_gib: float) -> list[
     if not prefixes_known:
         advice.append("This trace says nothing about prefixes, so it cannot show whether affinity would help.")
     elif ceiling < 0.05:
-        advice.append(f"Affinity cannot help much: only {ceiling:.1%} of the prompt tokens repeat an earlier prefix.")
+        advice.append(f"Affinity cannot help much: {ceiling:.1%} of the prompt tokens repeat an earlier prefix.")
     else:
         advice.append(
             f"Affinity can help: {ceiling:.1%} of the prompt tokens repeat an earlier prefix. "

@@ -29,7 +29,8 @@ def read_folder(folder: Path, settings: WorkloadSettings) -> Iterator[Request]:
     text = functools.lru_cache(256)(lambda path: read_text(path, MAX_ROW_CHARS).strip())
 
     def prompt(path: Path, question: str) -> str:
-        return f"{text(path)}\n\n{question}"
+        # An empty prompt is skipped and counted, which a question about nothing should be.
+        return text(path) and f"{text(path)}\n\n{question}"
 
     for document, path in enumerate(documents):
         for number, question in enumerate(questions, 1):

@@ -21,7 +21,8 @@ MAX_ROW_CHARS = 64 * 2**20
 # A CSV header may stand this far down, below a title.
 HEADER_LINES = 50
 SEPARATORS = ",;\t|"
-BETWEEN_VALUES = re.compile(r"[\s,\ufeff\x1a]*")
+# Commas, comment lines and Markdown fences.
+BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//).*\n|```\w*)*+")
 
 
 class RowError(Exception):
@@ -51,6 +52,8 @@ def read_records(path: Path, recognises: Callable[[Record], bool]) -> Iterator[t
             with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
                 first = next((line.strip() for _, line in _lines(file) if not _is_note(line)), "")
                 file.seek(0)
+                if not first:
+                    raise InputError(f"{path} is empty.")
                 if not first.startswith(("[", "{")):
                     yield from _table(file, recognises)
                     return

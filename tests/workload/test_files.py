@@ -112,7 +112,7 @@ def test_a_date_that_could_be_read_two_ways_is_not_guessed(load):
         ("Timestamp;Request tokens;Response tokens\n1,118;5;1", "line 2: .*thousands comma"),
         (AZURE.encode("utf-16"), "save it as UTF-8"),
         (gzip.compress(AZURE.encode())[:-12], "gzip"),
-        ("", "line 1"),
+        (" \n", "is empty"),
     ],
 )
 def test_a_broken_row_is_named(load, content, message):
@@ -133,6 +133,11 @@ def test_prompts_come_back_unchanged_from_any_json_layout(prompts, layout, ascii
             (json.dumps(rows, ensure_ascii=ascii_only) if layout == "array" else text).encode()
         )
         assert [request.prompt for request in read_file(path, WorkloadSettings())] == prompts
+
+
+def test_a_json_array_may_stand_in_a_fence_among_comments(load):
+    workload = load('# Exported\n```json\n[\n// first\n{"prompt": "# a"},\n{"prompt": "```"}\n]\n```')
+    assert [(request.line, request.prompt) for _, request in workload.arrivals()] == [(5, "# a"), (6, "```")]
 
 
 def test_a_prompt_that_does_not_fit_is_skipped_and_counted(load):
@@ -209,6 +214,7 @@ def test_each_document_of_a_folder_gets_each_question(tmp_path, tokenizer):
         "a.txt": "Alpha\r\n",
         "b.MD": "\ufeffBeta",
         "questions.txt": "Why?\r\n\r\nHow?",
+        "empty.txt": "\n",
         ".a.txt": "x",
         "c.pdf": "x",
     }.items():
@@ -217,3 +223,4 @@ def test_each_document_of_a_folder_gets_each_question(tmp_path, tokenizer):
     assert [request.made() for _, request in workload.arrivals()] == [
         f"{d}\n\n{q}" for d in ("Alpha", "Beta") for q in ("Why?", "How?")
     ]
+    assert workload.skipped == 2
