@@ -32,10 +32,12 @@ class Panel:
         """The change from the baseline, as a number and in words."""
         base = board.baseline(row)
         now, before = self.value(row.summary), self.value(base.summary) if base else None
-        if base is row or now is None or before is None or not (before or self.is_share):
+        if base is row or now is None or before is None:
             return None
         if self.is_share:
             return now - before, f"{(now - before) * 100:+.1f} pt"
+        if not before:
+            return now, f"+{self.show(now)[0]}" if now else "+0.0%"
         ratio = now / before
         return ratio - 1, f"{ratio:.2f}×" if ratio >= 2 else f"{ratio - 1:+.1%}"
 

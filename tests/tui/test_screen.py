@@ -5,6 +5,7 @@ import pytest
 
 from flametune.engine.measure.board import Board
 from flametune.engine.measure.events import Measured, Planned, Reading, Staged, Tick
+from flametune.engine.measure.panels import PAUSE
 from flametune.engine.measure.recording import load_recording
 from flametune.engine.settings.knobs import KNOBS
 from flametune.tui.replay import Replay
@@ -66,3 +67,10 @@ def test_a_mixed_burst_is_neither_the_baseline_nor_the_headline():
         board.fold(Measured(msgspec.structs.replace(summary, mixed=mixed)))
     assert board.latest is board.baseline(board.rows[1]) is board.rows[1]
     assert board.baseline(board.rows[2]) is None
+
+
+def test_a_change_from_a_baseline_of_zero_is_a_difference():
+    summary, board = next(event.summary for event in RUN if isinstance(event, Measured)), Board()
+    for pause in (0, 4.5):
+        board.fold(Measured(msgspec.structs.replace(summary, gc_max_ms=pause)))
+    assert PAUSE.change(board, board.latest) == (4.5, "+4.50")

@@ -64,11 +64,10 @@ class Figure(View):
         keys = {point // 2: key for point, key in marks.items()}
         lines = []
         for at, cells in enumerate(area(values, top, max(rows - labelled, 1))):
-            line = Text(
-                "".join((keys[x] if at == 0 else "┊") if x in keys else cell for x, cell in enumerate(cells)),
-                self._colour,
-            )
-            for x in keys:
+            # Below its key a mark stands behind the plot, so that many toggles do not hide it.
+            marked = {x: "┊" if at else key for x, key in keys.items() if not at or cells[x] == " "}
+            line = Text("".join(marked.get(x, cell) for x, cell in enumerate(cells)), self._colour)
+            for x in marked:
                 line.stylize(f"bold {YELLOW}", x, x + 1)
             lines.append(line)
         if labelled:
