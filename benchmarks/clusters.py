@@ -2,15 +2,21 @@
 
 import os
 
-from harness import STANDALONE, rig_for, row, settings
+from scheduling import study_knobs
+
+from harness import STANDALONE, Overrides, rig_for, row, settings
 
 VARIABLES = {"flame": "FLAME_ENDPOINT", "ray": "RAY_ADDRESS"}
 
 
-async def measure(name: str) -> None:
+def cluster(name: str) -> Overrides:
     if VARIABLES[name] not in os.environ:
         raise FileNotFoundError(f"{VARIABLES[name]} names no cluster")
-    remote = {"backend": name}
+    return {"backend": name}
+
+
+async def measure(name: str) -> None:
+    remote = cluster(name)
     async with rig_for(*(settings("reuse", one) for one in (remote, STANDALONE, {}))) as rig:
         for burst, change in {"no-reuse": {"questions": 1}, "reuse": {}}.items():
             await row(rig, f"{name} {burst}", settings("reuse", change, STANDALONE), settings("reuse", change, remote))
@@ -22,6 +28,10 @@ async def measure(name: str) -> None:
 
 async def flame() -> None:
     await measure("flame")
+
+
+async def flame_knobs() -> None:
+    await study_knobs(cluster("flame"))
 
 
 async def ray() -> None:

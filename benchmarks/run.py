@@ -11,7 +11,7 @@ MODULES = {
     "scheduling": ("study", "knobs", "overflow", "four_shards", "short", "mooncake", "cpu"),
     "serving": ("http", "clients", "client_check", "router", "generator"),
     "tuning": ("search", "sweep"),
-    "clusters": ("flame", "ray"),
+    "clusters": ("flame", "flame_knobs", "ray"),
     "interfaces": ("interfaces",),
     "endurance": ("dashboard", "kills", "soak"),
 }

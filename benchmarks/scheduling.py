@@ -2,7 +2,7 @@
 
 from flametune.engine import api
 from flametune.engine.experiment.inspection import inspect_workload
-from harness import STANDALONE, data_file, rig_for, row, say, settings
+from harness import PAIRS, STANDALONE, Overrides, data_file, rig_for, row, say, settings
 
 WINDOW = STANDALONE | {"pool.vllm": {"cache_aware_admission_window": 256, "cache_aware_admission_threshold": 0}}
 MIXED = {"documents": 256, "questions": 1, "document_tokens": 100, "document_tokens_max": 30_000}
@@ -29,16 +29,27 @@ async def study() -> None:
         await against_standalone("light load", LIGHT | {"seed": 14})
 
 
-async def knobs() -> None:
-    """What each of the study's knobs is worth, and a setting against itself."""
-    for step in await api.run(api.load_preset("study", {"device": "emulated"})):
+async def study_knobs(back_end: Overrides) -> None:
+    """What each of the study's knobs is worth on one back end."""
+    for step in await api.run(api.load_preset("study", {"device": "emulated"} | back_end)):
         figures = ("requests_per_s", "reuse", "input_bytes", "wire_bytes", "compress_ms", "gc_max_ms", "gc_total_ms")
         say(step.name, **{name: getattr(step, name) for name in figures})
-    async with rig_for(settings("reuse")) as rig:
-        await row(rig, "affinity", settings("reuse", {"affinity": False}), settings("reuse"), 3)
+    async with rig_for(settings("reuse", back_end)) as rig:
+        await row(rig, "affinity", settings("reuse", back_end, {"affinity": False}), settings("reuse", back_end), 3)
+        # Only many requests leave enough objects behind for a full collection.
+        for frozen in (False, True):
+            bursts = [await rig.burst(settings("short", back_end, {"gc_freeze": frozen}), "short") for _ in range(5)]
+            say(f"short, gc_freeze={frozen}", gc_max_ms=[burst.gc_max_ms for burst in bursts])
+
+
+async def knobs() -> None:
+    """The knobs of the local pool and of standalone, and a setting against itself."""
+    await study_knobs({})
+    async with rig_for(settings("reuse"), pinned := settings("reuse", STANDALONE)) as rig:
         small = settings("reuse", {"documents": 16})
         await row(rig, "itself", small, small)
         await row(rig, "zlib against prefix", settings("reuse", {"documents": 16, "compression": "zlib"}), small, 2)
+        await row(rig, "affinity, standalone", settings("reuse", STANDALONE, {"affinity": False}), pinned, 3)
 
 
 async def overflow() -> None:
@@ -79,7 +90,7 @@ async def mooncake() -> None:
     async with rig_for(settings("reuse", trace), settings("reuse", trace, STANDALONE)) as rig:
         last = settings("reuse", trace, {"offset": -200})
         say("last 200 rows", predicted=inspect_workload(last).ceiling, reported=(await rig.burst(last, "last")).reuse)
-        for speed, pairs in ((4, 3), (1, 2)):
+        for speed, pairs in ((4, PAIRS), (1, 2)):
             timed = trace | {"offset": -500, "arrival": "trace", "speed": speed}
             await row(
                 rig, f"mooncake at {speed}x", settings("reuse", timed, STANDALONE), settings("reuse", timed), pairs

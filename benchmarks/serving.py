@@ -14,7 +14,7 @@ import aiohttp
 from scheduling import LIGHT
 
 from flametune.engine.model.shape import LLAMA, SMALL_MODEL
-from harness import BIN, FLAMETUNE, STANDALONE, free_port, rig_for, row, running, say, settings, timed
+from harness import BIN, FLAMETUNE, STANDALONE, Overrides, free_port, rig_for, row, running, say, settings, timed
 
 
 @contextlib.contextmanager
@@ -95,6 +95,17 @@ async def client_check() -> None:
         say("client check", ours=ours, vllm_bench_serve=theirs)
 
 
+@contextlib.contextmanager
+def reuse_as_ids() -> Iterator[Overrides]:
+    """The reuse burst as a trace. In a burst of text the router gets no ids from the busy servers, and goes blind."""
+    with tempfile.NamedTemporaryFile("w") as file:
+        for number in range(256):
+            blocks = [*range(number // 4 * 32, number // 4 * 32 + 32), 10**6 + number]
+            line = {"input_length": 16_016, "output_length": 48, "block_size": 500, "hash_ids": blocks}
+            print(json.dumps(line), file=file, flush=True)
+        yield {"file": file.name, "shuffle": True}
+
+
 async def router() -> None:
     """vllm-router's cache_aware policy over two stock servers. It needs `vllm-router` on the PATH."""
     command = shutil.which("vllm-router")
@@ -112,9 +123,10 @@ async def router() -> None:
         with running(command, *options, "--policy=cache_aware", "--worker-urls", *urls, health=f"{url}/health"):
             routed = {"backend": "http", "urls": [url], "cold": "text"}
             async with rig_for(settings("reuse"), settings("reuse", routed)) as rig:
-                paced = {"documents": 24, "arrival": "poisson", "rate": 8}
-                for name, change in {"router, paced": paced, "router, burst": {}}.items():
-                    await row(rig, name, settings("reuse", change, routed), settings("reuse", change), 2)
+                with reuse_as_ids() as ids:
+                    paced = {"documents": 24, "arrival": "poisson", "rate": 8}
+                    for name, change in {"router, paced text": paced, "router, burst of ids": ids}.items():
+                        await row(rig, name, settings("reuse", change, routed), settings("reuse", change), 3)
 
 
 async def generator() -> None:
