@@ -1,5 +1,6 @@
 """How good a search's result is, and how soon settings are tried."""
 
+import importlib.util
 import json
 import shlex
 import tempfile
@@ -52,6 +53,8 @@ async def search() -> None:
 
 async def sweep() -> None:
     """Eight settings, one burst of the same 200 requests each, from the command to its exit."""
+    if not importlib.util.find_spec("pandas"):
+        raise FileNotFoundError("vllm bench reads its dataset with pandas, which is not installed")
     grid = [(budget, seqs) for budget in (1024, 2048, 8192, 16_384) for seqs in (64, 256)]
     with tempfile.TemporaryDirectory() as name:
         folder, port = Path(name), free_port()
