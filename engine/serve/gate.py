@@ -1,6 +1,5 @@
 """Refuses what may not come in: a missing key, an oversized body, or one request too many."""
 
-import asyncio
 import hashlib
 import secrets
 from http import HTTPStatus
@@ -11,16 +10,12 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from flametune.engine.settings.schema import ServeSettings
 
-# Requests that enter in one turn of the loop. If a whole burst did, the engines would idle until all were parsed.
-ENTERING = 8
-
 
 class Gate:
     def __init__(self, app: ASGIApp, settings: ServeSettings, key: str | None) -> None:
         self._app, self._settings = app, settings
         self._digest = hashlib.sha256(key.encode()).digest() if key else None
         self._open = 0
-        self._turnstile = asyncio.Semaphore(ENTERING)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         headers, limits = Headers(scope=scope), self._settings
@@ -62,8 +57,6 @@ class Gate:
         async def replay() -> Message:
             return unread.pop() if unread else await receive()
 
-        async with self._turnstile:
-            await asyncio.sleep(0)
         await self._app(scope, replay, send)
 
 
