@@ -63,7 +63,7 @@ async def row(rig: Rig, name: str, a: Settings, b: Settings, pairs: int = PAIRS)
         if (one := found.figures.get(key))
     }
     last = found.pairs[-1]
-    bounded = b.workload.arrival == "burst" and last.b.emulated and b.pool.backend != "http"
+    bounded = b.workload.arrival == "burst" and not b.workload.file and last.b.emulated and b.pool.backend != "http"
     limit = await device_limit_s(rig, b) / last.b.seconds if bounded else None
     say(
         name,

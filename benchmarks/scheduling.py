@@ -2,7 +2,7 @@
 
 from flametune.engine import api
 from flametune.engine.experiment.inspection import inspect_workload
-from harness import PAIRS, STANDALONE, Overrides, data_file, rig_for, row, say, settings
+from harness import STANDALONE, Overrides, data_file, rig_for, row, say, settings
 
 WINDOW = STANDALONE | {"pool.vllm": {"cache_aware_admission_window": 256, "cache_aware_admission_threshold": 0}}
 MIXED = {"documents": 256, "questions": 1, "document_tokens": 100, "document_tokens_max": 30_000}
@@ -90,7 +90,7 @@ async def mooncake() -> None:
     async with rig_for(settings("reuse", trace), settings("reuse", trace, STANDALONE)) as rig:
         last = settings("reuse", trace, {"offset": -200})
         say("last 200 rows", predicted=inspect_workload(last).ceiling, reported=(await rig.burst(last, "last")).reuse)
-        for speed, pairs in ((4, PAIRS), (1, 2)):
+        for speed, pairs in ((4, 3), (1, 2)):
             timed = trace | {"offset": -500, "arrival": "trace", "speed": speed}
             await row(
                 rig, f"mooncake at {speed}x", settings("reuse", timed, STANDALONE), settings("reuse", timed), pairs
