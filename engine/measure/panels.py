@@ -37,7 +37,8 @@ class Panel:
         if self.is_share:
             return now - before, f"{(now - before) * 100:+.1f} pt"
         if not before:
-            return now, f"+{self.show(now)[0]}" if now else "+0.0%"
+            figure, unit = self.show(now)
+            return now, f"+{figure} {unit.split()[0]}"
         ratio = now / before
         return ratio - 1, f"{ratio:.2f}×" if ratio >= 2 else f"{ratio - 1:+.1%}"
 

@@ -76,4 +76,4 @@ def test_a_change_from_a_baseline_of_zero_is_a_difference():
     summary, board = next(event.summary for event in RUN if isinstance(event, Measured)), Board()
     for pause in (0, 4.5):
         board.fold(Measured(msgspec.structs.replace(summary, gc_max_ms=pause)))
-    assert PAUSE.change(board, board.latest) == (4.5, "+4.50")
+    assert PAUSE.change(board, board.latest) == (4.5, "+4.50 ms")
