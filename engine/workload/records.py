@@ -22,7 +22,7 @@ MAX_ROW_CHARS = 64 * 2**20
 HEADER_LINES = 50
 SEPARATORS = ",;\t|"
 # Commas, comment lines and Markdown fences.
-BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//).*\n|```\w*)*+")
+BETWEEN_VALUES = re.compile(r"(?:[\s,\ufeff\x1a]+|(?:#|//)[^\r\n]*[\r\n]|```\w*)*")
 
 
 class RowError(Exception):

@@ -140,6 +140,12 @@ def test_a_json_array_may_stand_in_a_fence_among_comments(load):
     assert [(request.line, request.prompt) for _, request in workload.arrivals()] == [(5, "# a"), (6, "```")]
 
 
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])
+def test_a_comment_in_a_json_array_ends_with_its_line(load, end):
+    workload = load(f'[{end}// first{end}{{"prompt": "a"}},\n{{"prompt": "b"}}]')
+    assert [request.prompt for _, request in workload.arrivals()] == ["a", "b"]
+
+
 def test_a_prompt_that_does_not_fit_is_skipped_and_counted(load):
     rows = [
         {"prompt": [5] * 8182, "max_tokens": 10},
