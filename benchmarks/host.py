@@ -2,6 +2,7 @@
 
 import asyncio
 import gc
+import itertools
 import json
 import random
 import resource
@@ -16,8 +17,9 @@ from scheduling import MOONCAKE
 
 from flametune.engine.measure.events import Tick
 from flametune.engine.measure.recording import Recorder, load_recording
+from flametune.engine.schedule.cost import Cost
 from flametune.engine.schedule.scheduler import Scheduler
-from flametune.engine.schedule.ticket import Cost
+from flametune.engine.schedule.ticket import Ticket
 from flametune.engine.schedule.tree import BLOCK_BYTES, block_keys
 from flametune.tui.replay import Replay
 from harness import FLAMETUNE, data_file, say, timed
@@ -27,6 +29,7 @@ RECORDING = Path(__file__).parents[1] / "tests/fixtures/run-1.jsonl"
 
 async def placement() -> None:
     """Choosing a request and its shard, and booking it: 64 shards, a system prompt, four questions a document."""
+    numbers = itertools.count()
     for waiting in (1000, 10_000, 100_000):
         scheduler, draw = Scheduler(64, Cost(4e-5, 2e-3)), random.Random(1)
         for shard in range(64):
@@ -35,9 +38,9 @@ async def placement() -> None:
         def arrive() -> None:
             document = draw.randrange(waiting // 4)  # noqa: B023
             prompt = b"s" * 8 * BLOCK_BYTES + document.to_bytes(BLOCK_BYTES) * (20 + document % 100)
-            scheduler.add(block_keys(prompt), len(prompt) / BLOCK_BYTES + 0.3, 48, 0)  # noqa: B023
+            scheduler.add(Ticket(next(numbers), block_keys(prompt), len(prompt) / BLOCK_BYTES + 0.3, 48, 0))  # noqa: B023
 
-        while len(scheduler.backlog) < waiting:
+        while scheduler.waiting < waiting:
             arrive()
         gc.collect()
         running, costs = [], []

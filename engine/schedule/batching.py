@@ -16,8 +16,9 @@ class Batcher(Generic[T]):
     def __len__(self) -> int:
         return len(self._forming)
 
-    def add(self, number: int, item: T, now: float) -> None:
-        self._forming[number] = (now, item)
+    def add(self, number: int, item: T, since: float) -> None:
+        """`since` is when the request arrived: time spent in the backlog counts towards the window."""
+        self._forming[number] = (since, item)
 
     def remove(self, number: int) -> bool:
         """The request ended or was withdrawn. Returns whether it had been sent."""

@@ -3,7 +3,8 @@
 import itertools
 from collections.abc import Sequence
 
-from flametune.engine.schedule.ticket import Cost, Ticket
+from flametune.engine.schedule.cost import Cost
+from flametune.engine.schedule.ticket import Ticket
 from flametune.engine.schedule.tree import Node
 
 # Computing a prefix again delays everyone behind it and evicts other prefixes, so it is priced far above

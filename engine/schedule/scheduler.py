@@ -6,8 +6,9 @@ from dataclasses import dataclass, field
 
 from flametune.engine.schedule.backlog import Backlog
 from flametune.engine.schedule.cache import CacheModel
+from flametune.engine.schedule.cost import LONGEST_EXPECTED_OUTPUT, Cost
 from flametune.engine.schedule.placement import even_out, place
-from flametune.engine.schedule.ticket import LONGEST_EXPECTED_OUTPUT, Cost, Ticket
+from flametune.engine.schedule.ticket import Ticket
 from flametune.engine.schedule.tree import Node
 from flametune.engine.settings.knobs import Tuning
 
@@ -64,6 +65,10 @@ class Scheduler:
         self._planned = False
         self.tune(Tuning(), None)
 
+    @property
+    def waiting(self) -> int:
+        return len(self.backlog) + len(self._suspects)
+
     def tune(self, tuning: Tuning, deadline_s: float | None) -> None:
         """`deadline_s` is how soon after its arrival a request should have its first token."""
         self._tuning, self._deadline_s, self._squeeze = tuning, deadline_s, 1.0
@@ -77,7 +82,7 @@ class Scheduler:
         self._loads[shard] = 0.0
         self._gauge(shard)
 
-    def shard_down(self, shard: int) -> None:
+    def shard_down(self, shard: int) -> list[Ticket]:
         """Forget the shard's cache, and queue its requests again with one more strike each."""
         lane = self.lanes[shard]
         for ticket in sorted(lane.active, key=lambda ticket: -ticket.number):
@@ -92,6 +97,10 @@ class Scheduler:
         self._hungry.discard(shard)
         if self._ward == shard:
             self._ward = None
+        given_up = [ticket for ticket in self._suspects if ticket.strikes >= FATAL_STRIKES]
+        for ticket in given_up:
+            self.finish(ticket)
+        return given_up
 
     def forget(self) -> None:
         """The engines' caches were reset."""
@@ -99,18 +108,16 @@ class Scheduler:
             lane.cache.evict_to(-1)
         self._turn, self._credit, self._lag, self._squeeze = 0, 0.0, 0.0, 1.0
 
-    def add(self, keys: Sequence[int], blocks: float, output: int, now: float) -> Ticket:
-        end = self.root.reach(keys, since=self._arrivals - self._unfinished)
+    def add(self, ticket: Ticket) -> None:
+        end = ticket.node = self.root.reach(ticket.keys, since=self._arrivals - self._unfinished)
         for node in end.path():
             node.arrivals += 1
         self._arrivals += 1
         self._unfinished += 1
-        ticket = Ticket(self._arrivals, end, blocks, output, now)
         self.backlog.add(ticket)
         # The backlog as the latest arrival left it: only what drains from there on is the end of a burst.
         self._peak, self._planned = len(self.backlog), False
         self._plan.clear()
-        return ticket
 
     def sized(self, ticket: Ticket, tokens: int) -> None:
         """Learn from a tokenized prompt how many tokens a block holds."""
@@ -127,7 +134,7 @@ class Scheduler:
             self._squeeze = min(max(self._squeeze * factor, 1 / 16), 1.0)
         self._start(ticket)
 
-    def finish(self, ticket: Ticket) -> None:
+    def finish(self, ticket: Ticket, output_tokens: int = 0) -> None:
         """The request ended or was withdrawn, wherever it was."""
         if ticket.shard is not None:
             self._leave(ticket, cached=ticket not in self.lanes[ticket.shard].unstarted)
@@ -167,6 +174,8 @@ class Scheduler:
         return ticket, shard
 
     def _place(self, ticket: Ticket) -> int:
+        if ticket.avoid in self._loads and len(self._loads) > 1:
+            return min(self._loads.keys() - {ticket.avoid}, key=self._loads.__getitem__)
         if not self._tuning.affinity:
             return sorted(self._loads)[self._turn % len(self._loads)]
         if (planned := self._plan.get(ticket.number)) in self._loads:

@@ -1,52 +1,35 @@
-"""A request as the scheduler sees it, and the work that it stands for."""
+"""A request as a policy sees it."""
 
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 
 from flametune.engine.schedule.tree import Node
-
-# FLOPs that a card does while it reads one byte. Recent NVIDIA cards lie between 150 and 230.
-FLOPS_PER_BYTE = 200
-# A request that may run to the end of the context rarely does.
-LONGEST_EXPECTED_OUTPUT = 1024
 
 
 @dataclass(slots=True, eq=False)
 class Ticket:
+    # Later tickets have higher numbers.
     number: int
-    node: Node
+    # The prompt's block hashes, and its length in blocks.
+    keys: Sequence[int]
     blocks: float
+    # The most tokens that it may generate.
     output: int
     arrived: float
-    late: bool = False
-    # Engines that died with this request inside.
-    strikes: int = 0
-    # The rest is set on release.
-    shard: int | None = None
-    released: float = 0.0
-    cached_blocks: int = 0
-    # Blocks that it takes in the cache beyond its path: the rest of the prompt, and the output.
-    tail: float = 0.0
-    prefill: float = 0.0
-    decode: float = 0.0
+    # The workload's label and length, which only the reference may look at.
+    document: int | None = None
+    tokens: int = 0
+    # A shard that has just failed this request, to be passed over if another is up.
+    avoid: int | None = None
 
+    # The policy sets these on release. The shard is None while the request waits.
+    shard: int | None = field(default=None, init=False)
+    cached_blocks: int = field(default=0, init=False)
 
-@dataclass(slots=True)
-class Cost:
-    """Work, in units of one token's pass through the weights."""
-
-    # The cost of one token attending to one other: in prefill it is compute, in decode memory traffic.
-    attend: float
-    read: float
-    # Follows the prompts that were tokenized last.
-    tokens_per_block: float = 64.0
-
-    def prefill(self, start: float, end: float) -> float:
-        """Computing blocks `start` to `end` of a prompt."""
-        start, end = start * self.tokens_per_block, end * self.tokens_per_block
-        return (end - start) * (1 + self.attend * (start + end) / 2)
-
-    def decode(self, ticket: Ticket) -> float:
-        return min(ticket.output, LONGEST_EXPECTED_OUTPUT) * (1 + self.read * ticket.blocks * self.tokens_per_block)
-
-    def whole(self, ticket: Ticket, cached_blocks: float = 0) -> float:
-        return self.prefill(cached_blocks, ticket.blocks) + self.decode(ticket)
+    node: Node = field(init=False, repr=False)
+    late: bool = field(default=False, init=False)
+    strikes: int = field(default=0, init=False)
+    released: float = field(default=0.0, init=False)
+    tail: float = field(default=0.0, init=False)
+    prefill: float = field(default=0.0, init=False)
+    decode: float = field(default=0.0, init=False)

@@ -1,3 +1,4 @@
+import itertools
 import random
 from collections import Counter
 
@@ -5,12 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from flametune.engine.schedule.batching import Batcher
+from flametune.engine.schedule.cost import Cost
 from flametune.engine.schedule.placement import even_out
 from flametune.engine.schedule.scheduler import Scheduler
-from flametune.engine.schedule.ticket import Cost
+from flametune.engine.schedule.ticket import Ticket
 from flametune.engine.schedule.tree import BLOCK_BYTES, block_keys
 from flametune.engine.settings.knobs import Tuning
 
+NUMBERS = itertools.count()
 NARROW = {"token_budget": 64}
 
 
@@ -25,7 +28,9 @@ def make(shards=2, kv_blocks=10**6, deadline=None, **knobs):
 def add(scheduler, *parts, now=0.0, salt=None, output=8):
     """Each part is a name and a number of blocks."""
     prompt = b"".join(str(name).encode().ljust(BLOCK_BYTES) * blocks for name, blocks in parts) + b"?" * 16
-    return scheduler.add(block_keys(prompt, salt), len(prompt) / BLOCK_BYTES, output, now)
+    ticket = Ticket(next(NUMBERS), block_keys(prompt, salt), len(prompt) / BLOCK_BYTES, output, now)
+    scheduler.add(ticket)
+    return ticket
 
 
 def drain(scheduler, now=0.0):
@@ -206,7 +211,7 @@ def test_whatever_happens_each_request_is_in_one_place_and_nothing_leaks(seed):
             if (shard := draw.randrange(3)) in down:
                 scheduler.shard_up(shard, 40 * 64)
             else:
-                scheduler.shard_down(shard)
+                unfinished -= set(scheduler.shard_down(shard))
             down ^= {shard}
         else:
             knobs = {"order": draw.choice(["arrival", "cache"]), "affinity": draw.random() < 0.7, "token_budget": 64}
@@ -230,10 +235,10 @@ def test_whatever_happens_each_request_is_in_one_place_and_nothing_leaks(seed):
 
 def test_a_batch_leaves_when_full_or_when_its_window_ends():
     batcher, tuning = Batcher(), Tuning(batch_limit=2, batch_window_ms=500)
-    batcher.add(1, "a", now=10)
+    batcher.add(1, "a", since=10)
     assert batcher.due(tuning) == 10.5
-    batcher.add(2, "b", now=10.1)
-    batcher.add(3, "c", now=10.2)
+    batcher.add(2, "b", since=10.1)
+    batcher.add(3, "c", since=10.2)
     assert batcher.due(tuning) == 10
     assert batcher.take(tuning) == ["a", "b"]
     assert batcher.due(tuning) == 10.7
@@ -241,8 +246,8 @@ def test_a_batch_leaves_when_full_or_when_its_window_ends():
 
 def test_without_async_admission_a_batch_waits_for_the_one_before():
     batcher, tuning = Batcher(), Tuning(batch_limit=1, async_admission=False)
-    batcher.add(1, "a", now=0)
-    batcher.add(2, "b", now=0)
+    batcher.add(1, "a", since=0)
+    batcher.add(2, "b", since=0)
     batcher.take(tuning)
     assert batcher.due(tuning) is None
     batcher.remove(1)
