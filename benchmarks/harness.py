@@ -16,7 +16,7 @@ from typing import Any
 
 from flametune.engine import api
 from flametune.engine.devices.environment import PRIVATE
-from flametune.engine.devices.profiles import BANDWIDTH_SHARE, COMPUTE_SHARE, PROFILES
+from flametune.engine.devices.plugin.profiles import BANDWIDTH_SHARE, COMPUTE_SHARE, PROFILES
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.measure.results import Comparison

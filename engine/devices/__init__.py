@@ -1,1 +1,1 @@
-"""Device readings, and the vLLM platform of the emulated and cpu devices."""
+"""Cards and their readings, and what an engine needs in order to start on them."""

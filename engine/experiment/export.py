@@ -4,7 +4,7 @@ import shlex
 
 from flametune.engine.devices.cards import visible_cards
 from flametune.engine.devices.plugin import DEVICE, PROFILE
-from flametune.engine.devices.profiles import CPU_KV_BYTES, batch_limits
+from flametune.engine.devices.plugin.profiles import CPU_KV_BYTES, batch_limits
 from flametune.engine.pool.plan import imagine_plan
 from flametune.engine.settings.knobs import KNOBS
 from flametune.engine.settings.schema import Preset

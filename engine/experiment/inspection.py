@@ -4,7 +4,7 @@ import functools
 
 import numpy as np
 
-from flametune.engine.devices.profiles import CPU_KV_BYTES
+from flametune.engine.devices.plugin.profiles import CPU_KV_BYTES
 from flametune.engine.measure.meter import spread
 from flametune.engine.measure.results import Inspection
 from flametune.engine.model.shape import GIB

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from flametune.engine.devices.cards import visible_cards
-from flametune.engine.devices.profiles import PROFILES, Profile
+from flametune.engine.devices.plugin.profiles import PROFILES, Profile
 from flametune.engine.errors import InputError
 from flametune.engine.model.shape import GIB, KV_BLOCK, LLAMA, LLAMA_SHAPE, SMALL_MODEL, Shape, load_shape
 from flametune.engine.settings.knobs import KNOBS, Tuning

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from flametune.engine.devices.cards import Card, visible_cards
 from flametune.engine.devices.environment import device_environment, memory_share
-from flametune.engine.devices.profiles import batch_limits
+from flametune.engine.devices.plugin.profiles import batch_limits
 from flametune.engine.errors import RunError
 from flametune.engine.wire.messages import TOKENIZER_PROBE, Launch, Ready
 

@@ -8,7 +8,7 @@ import pytest
 from flametune.engine.devices import cards
 from flametune.engine.devices.environment import device_environment
 from flametune.engine.devices.plugin import platform
-from flametune.engine.devices.profiles import batch_limits
+from flametune.engine.devices.plugin.profiles import batch_limits
 from flametune.engine.errors import InputError, RunError
 from flametune.engine.model.shape import GIB
 from flametune.engine.pool.plan import make_plan

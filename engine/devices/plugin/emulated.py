@@ -8,8 +8,8 @@ from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, AsyncModelRunnerOutput, ModelRunnerOutput
 
 from flametune.engine.devices.dials import Dials
-from flametune.engine.devices.platforms import emulated_profile
-from flametune.engine.devices.worker import HostWorker
+from flametune.engine.devices.plugin.platforms import emulated_profile
+from flametune.engine.devices.plugin.worker import HostWorker
 from flametune.engine.model.shape import GIB
 
 # An ordinary word piece in every common vocabulary.

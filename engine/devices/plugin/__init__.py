@@ -8,4 +8,4 @@ PROFILE = "FLAMETUNE_PROFILE"
 
 def platform() -> str | None:
     name = {"emulated": "EmulatedPlatform", "cpu": "CpuPlatform"}.get(os.environ.get(DEVICE, ""))
-    return name and f"flametune.engine.devices.platforms.{name}"
+    return name and f"flametune.engine.devices.plugin.platforms.{name}"

@@ -8,9 +8,9 @@ from transformers import AttentionInterface, AutoModelForCausalLM
 from vllm.v1.core.sched.output import SchedulerOutput
 from vllm.v1.outputs import EMPTY_MODEL_RUNNER_OUTPUT, ModelRunnerOutput
 
-from flametune.engine.devices.profiles import CPU_KV_BYTES
-from flametune.engine.devices.sampler import Sampler, allowed_tokens, pack_logprobs
-from flametune.engine.devices.worker import HostWorker
+from flametune.engine.devices.plugin.profiles import CPU_KV_BYTES
+from flametune.engine.devices.plugin.sampler import Sampler, allowed_tokens, pack_logprobs
+from flametune.engine.devices.plugin.worker import HostWorker
 
 
 @dataclass

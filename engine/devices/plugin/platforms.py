@@ -7,7 +7,7 @@ import torch
 from vllm.platforms.interface import Platform, PlatformEnum
 
 from flametune.engine.devices.plugin import PROFILE
-from flametune.engine.devices.profiles import CPU_KV_BYTES, PROFILES, Profile
+from flametune.engine.devices.plugin.profiles import CPU_KV_BYTES, PROFILES, Profile
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -57,7 +57,7 @@ class HostPlatform(Platform):
 
 class EmulatedPlatform(HostPlatform):
     device_name = "emulated"
-    worker = "flametune.engine.devices.emulated.EmulatedWorker"
+    worker = "flametune.engine.devices.plugin.emulated.EmulatedWorker"
     refuses = (*HostPlatform.refuses, "logprobs", "structured_outputs")
 
     @classmethod
@@ -71,7 +71,7 @@ class EmulatedPlatform(HostPlatform):
 
 class CpuPlatform(HostPlatform):
     device_name = "cpu"
-    worker = "flametune.engine.devices.cpu.CpuWorker"
+    worker = "flametune.engine.devices.plugin.cpu.CpuWorker"
 
     @property
     def supported_dtypes(self) -> list[torch.dtype]:
