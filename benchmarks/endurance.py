@@ -15,6 +15,7 @@ from pathlib import Path
 
 import psutil
 
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.measure.events import Measured
 from flametune.engine.measure.recording import load_recording
 from flametune.engine.settings.knobs import KNOBS
@@ -72,7 +73,7 @@ async def kills() -> None:
             rig.outputs = lambda _, flight, landed=landed: landed.update(
                 [flight.request.id] * (not flight.outcome.error)
             )
-            running = asyncio.create_task(rig.burst(load, "kills"))
+            running = asyncio.create_task(run_burst(rig, load, "kills"))
             while not landed:
                 await asyncio.sleep(0.01)
             for shard in draw.sample(pool.shards, draw.randint(1, 2)):

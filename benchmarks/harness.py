@@ -80,7 +80,7 @@ async def row(rig: Rig, name: str, a: Settings, b: Settings, pairs: int = PAIRS)
 
 async def device_limit_s(rig: Rig, used: Settings) -> float:
     """The least time that the cards need: each shared prefix computed once, no step overhead and no idling."""
-    load, plan = await rig.workload(used), await rig.plan(used)
+    load, plan = await rig.workloads.get(used), await rig.pools.plan(used)
     shape, card, given = plan.shape, PROFILES[used.pool.profile], used.workload
     flops, read, seen = 0.0, 0.0, set()
     for _, request in load.arrivals():

@@ -8,6 +8,7 @@ import time
 from endurance import dashboard_in_tmux
 from serving import served
 
+from flametune.engine.experiment.burst import run_burst
 from harness import FLAMETUNE, rig_for, say, settings, timed
 
 INPUTS = {
@@ -41,5 +42,5 @@ async def interfaces() -> None:
         with served("reuse") as ours:
             started, load = time.perf_counter() - began, settings("reuse", change, ours)
             async with rig_for(load) as rig:
-                burst = await rig.burst(load, "http")
+                burst = await run_burst(rig, load, "http")
         say(f"HTTP, {size}", total_s=started + burst.seconds, burst_s=burst.seconds)

@@ -4,7 +4,7 @@ import importlib
 import resource
 import sys
 
-import uvloop
+from flametune.engine import clock
 
 MODULES = {
     "host": ("inspect", "placement", "replay", "commands"),
@@ -25,7 +25,7 @@ def main() -> None:
     resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**20), most))
     for name in sys.argv[1:] or BENCHMARKS:
         try:
-            uvloop.run(getattr(importlib.import_module(BENCHMARKS[name]), name)())
+            clock.run(getattr(importlib.import_module(BENCHMARKS[name]), name)())
         except FileNotFoundError as missing:
             print(f"Skipped {name}: {missing}.", file=sys.stderr)
 

@@ -1,6 +1,7 @@
 """The pool against standalone vLLM."""
 
 from flametune.engine import api
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.inspection import inspect_workload
 from harness import STANDALONE, Overrides, data_file, rig_for, row, say, settings
 
@@ -38,7 +39,9 @@ async def study_knobs(back_end: Overrides) -> None:
         await row(rig, "affinity", settings("reuse", back_end, {"affinity": False}), settings("reuse", back_end), 3)
         # Only many requests leave enough objects behind for a full collection.
         for frozen in (False, True):
-            bursts = [await rig.burst(settings("short", back_end, {"gc_freeze": frozen}), "short") for _ in range(5)]
+            bursts = [
+                await run_burst(rig, settings("short", back_end, {"gc_freeze": frozen}), "short") for _ in range(5)
+            ]
             say(f"short, gc_freeze={frozen}", gc_max_ms=[burst.gc_max_ms for burst in bursts])
 
 
@@ -79,7 +82,7 @@ async def short() -> None:
     """Short requests, against standalone at its best max_seqs."""
     references = [settings("short", STANDALONE, {"max_seqs_limit": seqs}) for seqs in (64, 256, 1024)]
     async with rig_for(settings("short"), *references) as rig:
-        rates = [max([(await rig.burst(one, "probe")).requests_per_s for _ in range(2)]) for one in references]
+        rates = [max([(await run_burst(rig, one, "probe")).requests_per_s for _ in range(2)]) for one in references]
         say("standalone at max_seqs 64, 256 and 1024", requests_per_s=rates)
         await row(rig, "short", references[rates.index(max(rates))], settings("short"))
 
@@ -89,7 +92,11 @@ async def mooncake() -> None:
     trace = {"file": data_file(MOONCAKE), "max_model_len": 131_072, "ttft_ms": 2000}
     async with rig_for(settings("reuse", trace), settings("reuse", trace, STANDALONE)) as rig:
         last = settings("reuse", trace, {"offset": -200})
-        say("last 200 rows", predicted=inspect_workload(last).ceiling, reported=(await rig.burst(last, "last")).reuse)
+        say(
+            "last 200 rows",
+            predicted=inspect_workload(last).ceiling,
+            reported=(await run_burst(rig, last, "last")).reuse,
+        )
         for speed, pairs in ((4, 3), (1, 2)):
             timed = trace | {"offset": -500, "arrival": "trace", "speed": speed}
             await row(

@@ -13,6 +13,7 @@ from pathlib import Path
 import aiohttp
 from scheduling import LIGHT
 
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.model.shape import LLAMA, SMALL_MODEL
 from harness import BIN, FLAMETUNE, STANDALONE, Overrides, free_port, rig_for, row, running, say, settings, timed
 
@@ -87,7 +88,7 @@ async def client_check() -> None:
     """Our client and `vllm bench serve` on the same stock server: ours must not be the slower one."""
     short = settings("short", STANDALONE, {"shards": 1, "documents": 2000})
     async with rig_for(short) as rig:
-        ours = [(await rig.burst(short, "ours")).requests_per_s for _ in range(2)]
+        ours = [(await run_burst(rig, short, "ours")).requests_per_s for _ in range(2)]
         await rig.pool.reset()
         theirs = await bench_serve(
             rig.pool.urls[0], "--num-prompts=2000", "--random-input-len=64", "--random-output-len=16"
@@ -140,7 +141,7 @@ async def generator() -> None:
         async with rig_for(load) as rig:
             dues: list[float] = []
             rig.outputs = lambda _, flight: dues.append(float(flight.outcome.text) - flight.outcome.due)
-            burst = await rig.burst(load, "paced")
+            burst = await run_burst(rig, load, "paced")
     reached = statistics.quantiles(dues, n=100)
     say(
         "generator", left_p99_ms=burst.late_ms.p99, reached_p50_ms=1000 * reached[49], reached_p99_ms=1000 * reached[98]

@@ -7,6 +7,7 @@ import tempfile
 from pathlib import Path
 
 from flametune.engine import api
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.model.shape import LLAMA_SHAPE, SMALL_MODEL
 from flametune.engine.settings.knobs import KNOBS
 from harness import BIN, FLAMETUNE, free_port, say, settings, timed
@@ -34,7 +35,7 @@ async def search() -> None:
             await pool.rig.use(settings("reuse", base, ALL_OFF))
             found = await pool.search(trials=24)
             known = [
-                (await pool.rig.burst(settings("reuse", base, {"token_budget": budget}), "known")).requests_per_s
+                (await run_burst(pool.rig, settings("reuse", base, {"token_budget": budget}), "known")).requests_per_s
                 for budget in (2048, 4096, 8192, 16_384)
             ]
             best = max(known + [trial.score or 0 for trial in found.trials])

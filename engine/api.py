@@ -2,7 +2,6 @@
 
 import asyncio
 import contextlib
-import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,9 @@ from typing import Any
 import numpy as np
 from msgspec import msgpack
 
+from flametune.engine import clock
 from flametune.engine.errors import InputError, RunError
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Outputs, Rig
 from flametune.engine.measure.events import Listener, Loaded
@@ -77,7 +78,7 @@ class LivePool:
         pool, landed = self.rig.pool, asyncio.Event()
         flight = Flight(
             Request("", given, max_tokens, sampling=sampling, salt=cache_salt),
-            Outcome(time.monotonic()),
+            Outcome(clock.now()),
             lambda _: landed.set(),
         )
         pool.submit(flight)
@@ -91,7 +92,7 @@ class LivePool:
 
     async def burst(self, name: str = "burst") -> Summary:
         """The preset's workload, once and from cold, with the knobs in force."""
-        return await self.rig.burst(self.rig.settings, name)
+        return await run_burst(self.rig, self.rig.settings, name)
 
     async def search(
         self, objective: str = "throughput", trials: int | None = 24, minutes: float | None = None, pairs: int = 3
@@ -126,7 +127,7 @@ async def run(preset: Source, *, listener: Listener | None = None, outputs: Outp
     preset = _loaded(preset)
     async with _rig(preset, [step.settings for step in preset.play()], listener) as rig:
         rig.outputs = outputs
-        return [await rig.burst(step.settings, step.name) for step in preset.play()]
+        return [await run_burst(rig, step.settings, step.name) for step in preset.play()]
 
 
 async def compare(

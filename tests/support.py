@@ -13,6 +13,7 @@ from pathlib import Path
 import psutil
 from aiohttp import web
 
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.settings.overrides import override
 
 ROOT = Path(__file__).parents[1]
@@ -67,7 +68,7 @@ def shard_processes(pool, index):
 
 async def burst(live, **changes):
     """A burst on a shared pool, from its preset's settings."""
-    return await live.rig.burst(override(live.rig.uses[0], SMALL | changes), "test")
+    return await run_burst(live.rig, override(live.rig.pools.uses[0], SMALL | changes), "test")
 
 
 def in_own_network(test_file, name):

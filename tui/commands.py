@@ -136,7 +136,7 @@ def serve(preset: str, pairs: Pairs, host: str, port: int, headless: bool, captu
 
         def listen(event: events.AnyEvent) -> None:
             nonlocal serving
-            serving = serving or (isinstance(event, events.Staged) and event.stage.startswith(events.SERVING))
+            serving = serving or (isinstance(event, events.Staged) and event.state is events.State.SERVING)
             session.listen(event)
 
         def drain() -> bool:

@@ -11,7 +11,7 @@ from textual.binding import Binding, BindingType
 from flametune.engine.driver import commands
 from flametune.engine.driver.link import start_driver
 from flametune.engine.errors import InputError, RunError
-from flametune.engine.measure.events import PAUSED, AnyEvent, Listener, Noted, Stopped, Tick
+from flametune.engine.measure.events import AnyEvent, Listener, Noted, State, Stopped, Tick
 from flametune.engine.settings.knobs import KNOBS, Value
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import with_tuning
@@ -113,7 +113,7 @@ class Live(Dashboard):
             self.send(commands.Turn({knob.name: knob.moved(value, direction, self._limits())}))
 
     def action_pause(self) -> None:
-        self.send(commands.Pause(self.board.stage not in (PAUSED, "stopped")))
+        self.send(commands.Pause(self.board.run.state not in (State.PAUSED, State.STOPPED)))
 
     def action_compare(self) -> None:
         knob = self.knobs.selected

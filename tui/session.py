@@ -1,7 +1,7 @@
 """What surrounds a run on the command line: its progress, its files and its signals."""
 
 import asyncio
-import contextlib
+import io
 import os
 import re
 import resource
@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, Self, TypeVar
 
 import orjson
 
+from flametune.engine import clock
 from flametune.engine.errors import InputError, RunError
 from flametune.engine.files import check_writable
 from flametune.engine.measure import events
@@ -92,7 +93,6 @@ class Session:
 
     def run(self, work: Coroutine[Any, Any, T], drain: Callable[[], bool] = lambda: False) -> T:
         """Run `work` to its end. A signal cancels it, unless `drain` says that it will end by itself."""
-        import uvloop
 
         async def guarded() -> T:
             task, caught = asyncio.ensure_future(work), []
@@ -111,11 +111,10 @@ class Session:
                 raise
             except asyncio.CancelledError:
                 # The pool is closed by now. A thread may still be importing, and would hold up the exit.
-                with contextlib.suppress(OSError):
-                    print("flametune: interrupted.", file=sys.stderr, flush=True)
+                _say("flametune: interrupted.")
                 os._exit(128 + caught[0])
 
-        return uvloop.run(guarded())
+        return clock.run(guarded())
 
 
 def show_progress(event: events.AnyEvent) -> None:
@@ -134,4 +133,12 @@ def show_progress(event: events.AnyEvent) -> None:
             line = f"{event.text} {event.detail}".strip()
         case _:
             return
-    print(plain(line), file=sys.stderr, flush=True)
+    _say(plain(line))
+
+
+def _say(line: str) -> None:
+    try:
+        print(line, file=sys.stderr, flush=True)
+    except OSError:
+        # The unwritten line stays in the stream's buffer, where it would change the exit status.
+        sys.stderr = io.TextIOWrapper(io.FileIO(os.devnull, "w"))

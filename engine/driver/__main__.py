@@ -1,25 +1,27 @@
 """Carries out the dashboard's commands, and sends it the event stream."""
 
 import asyncio
+import logging
 import os
 import socket
 import sys
-import traceback
 from collections import deque
 from collections.abc import Awaitable, Callable
 
-import uvloop
-
+from flametune.engine import clock
 from flametune.engine.driver.commands import AnyCommand, Cancel, Compare, Load, Pause, Tune, Turn
 from flametune.engine.errors import RunError, first_line
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
-from flametune.engine.measure.events import PAUSED, SERVING, Loaded, Noted, Staged, Stopped
+from flametune.engine.measure.events import Loaded, Noted, Staged, State, Stopped
 from flametune.engine.settings.knobs import KNOBS
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import to_table
 from flametune.engine.settings.schema import Step
 from flametune.engine.wire.frames import Frames, frame
+
+log = logging.getLogger(__name__)
 
 
 class Driver:
@@ -47,7 +49,7 @@ class Driver:
                     self._rig.tell(Noted("You took over, so the preset's other steps are not played."))
                 self._steps.clear()
             case _ if self._serving:
-                self._rig.tell(Noted(f"That is off while {SERVING} an endpoint."))
+                self._rig.tell(Noted("That is off while serving an endpoint."))
             case Load():
                 self._loading, self._paused = command, False
                 await self._switch(None)
@@ -86,15 +88,15 @@ class Driver:
                 await self._experiment(experiment)
             while not (self._paused or self._serving):
                 step = self._steps[0] if self._steps else Step("", rig.settings)
-                burst = await rig.burst(step.settings, step.name)
+                burst = await run_burst(rig, step.settings, step.name)
                 if self._steps and self._steps[0] is step:
                     self._steps.popleft()
                 if not burst.completed:
                     self._paused = True
                     rig.tell(Noted(" ".join(burst.warnings), problem=True))
-            rig.tell(Staged(PAUSED))
+            rig.tell(Staged("paused", state=State.PAUSED))
         except Exception as error:
-            traceback.print_exc()
+            log.exception("The run stopped.")
             self._loading = None
             known = isinstance(error, RunError)
             rig.tell(
@@ -154,4 +156,4 @@ async def main(link: socket.socket) -> None:
 
 
 if __name__ == "__main__":
-    uvloop.run(main(socket.socket(fileno=int(sys.argv[1]))))
+    clock.run(main(socket.socket(fileno=int(sys.argv[1]))))

@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Callable
 
 from flametune.engine.driver.commands import AnyCommand
 from flametune.engine.measure.events import AnyEvent, Listener, Stopped
+from flametune.engine.measure.listener import SafeListener
 from flametune.engine.process import Process
 from flametune.engine.wire.frames import Frames, frame
 
@@ -14,16 +15,16 @@ from flametune.engine.wire.frames import Frames, frame
 async def start_driver(listener: Listener, patience_s: float) -> AsyncIterator[Callable[[AnyCommand], None]]:
     """Yields the function that sends a command. On the way out, the driver gets `patience_s` to finish."""
     process, reader, writer = await Process.linked("driver", "flametune.engine.driver")
-    leaving = False
+    tell, leaving = SafeListener(listener), False
 
     async def listen() -> None:
         events: Frames[AnyEvent] = Frames(AnyEvent)
         with contextlib.suppress(ConnectionError):
             while data := await reader.read(2**20):
                 for event in events.feed(data):
-                    listener(event)
+                    tell(event)
         if not leaving:
-            listener(Stopped(f"The driver ended: {process.cause()} (log: {process.log}).", 1))
+            tell(Stopped(f"The driver ended: {process.cause()} (log: {process.log}).", 1))
 
     listening = asyncio.create_task(listen())
     try:

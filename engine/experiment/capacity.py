@@ -3,6 +3,7 @@
 import math
 
 from flametune.engine.errors import RunError
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.measure.events import Concluded
 from flametune.engine.measure.results import Capacity
@@ -18,13 +19,13 @@ LOWEST_LOAD = 1 / 16
 
 async def find_capacity(rig: Rig, settings: Settings) -> Capacity:
     """No rate above a burst's throughput can be kept up, so that is where the search starts."""
-    flat_out = await rig.burst(override(settings, {"workload.arrival": "burst"}), "flat out")
+    flat_out = await run_burst(rig, override(settings, {"workload.arrival": "burst"}), "flat out")
     if not flat_out.completed:
         raise RunError("No request completed, so there is no capacity to find.")
     top = rate = flat_out.requests_per_s
     passes, fails, tried = 0.0, math.inf, []
     while passes * PRECISION < min(fails, top) and rate >= top * LOWEST_LOAD:
-        burst = await rig.burst(settings, f"{rate:.4g} req/s", rate=rate)
+        burst = await run_burst(rig, settings, f"{rate:.4g} req/s", rate=rate)
         met = (burst.goodput_per_s or 0) * burst.seconds / (burst.completed + burst.failed)
         tried.append((round(rate, 3), round(met, 4)))
         passes, fails = (rate, fails) if met >= SHARE - 1e-6 else (passes, rate)

@@ -4,6 +4,7 @@ import copy
 from typing import Literal
 
 from flametune.engine.errors import RunError
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.measure.events import Compared, Noted
 from flametune.engine.measure.results import Comparison, Pair
@@ -13,7 +14,7 @@ from flametune.engine.settings.schema import Step
 
 async def run_pairs(rig: Rig, a: Step, b: Step, pairs: int, min_ratio: float | None = None) -> Comparison:
     """The order alternates, so that a drift in the machine favours neither arm."""
-    plans = [await rig.plan(arm.settings) for arm in (a, b)]
+    plans = [await rig.pools.plan(arm.settings) for arm in (a, b)]
     devices = " and ".join(dict.fromkeys(plan.device for plan in plans))
     comparison = Comparison(
         a=a.name,
@@ -30,7 +31,7 @@ async def run_pairs(rig: Rig, a: Step, b: Step, pairs: int, min_ratio: float | N
         order = list(arms)[:: -1 if len(comparison.pairs) % 2 else 1]
         bursts, capacities = {}, set()
         for arm in order:
-            burst = bursts[arm] = await rig.burst(arms[arm].settings, f"{arm.upper()}: {arms[arm].name}")
+            burst = bursts[arm] = await run_burst(rig, arms[arm].settings, f"{arm.upper()}: {arms[arm].name}")
             capacities.add(rig.pool.describe().kv_tokens)
             if burst.failed or not burst.completed:
                 raise RunError(

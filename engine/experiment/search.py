@@ -2,7 +2,6 @@
 
 import hashlib
 import math
-import time
 from pathlib import Path
 from typing import Any
 
@@ -11,7 +10,9 @@ import optuna
 from optuna.storages.journal import JournalFileBackend, JournalStorage
 from optuna.trial import TrialState
 
+from flametune.engine import clock
 from flametune.engine.errors import InputError, RunError, must_be
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.files import state_folder
@@ -51,7 +52,7 @@ class Searcher:
         defaults = pool.values()
         space = {name: KNOBS[name].reach(pool.limits) for name in KNOBS if name in pool.knobs}
         journal = self._journal()
-        await self._explore(journal, space, defaults, trials or 10**9, time.monotonic() + 60 * (minutes or 10**9))
+        await self._explore(journal, space, defaults, trials or 10**9, clock.now() + 60 * (minutes or 10**9))
         if (best := self._best()) is None:
             raise RunError("No trial finished cleanly, so there is nothing to confirm.")
         confirmation, improved = None, False
@@ -109,7 +110,7 @@ class Searcher:
         study.sampler = optuna.samplers.TPESampler(
             seed=self._settings.workload.seed + len(self._trials), n_startup_trials=4
         )
-        while len(self._trials) < trials and (time.monotonic() < deadline or not self._trials):
+        while len(self._trials) < trials and (clock.now() < deadline or not self._trials):
             asked, number = study.ask(), len(self._trials) + 1
             tuning = defaults | {
                 name: stops[asked.suggest_int(name, 0, len(stops) - 1)]
@@ -144,7 +145,9 @@ class Searcher:
         """None if it was hopeless or not clean."""
         allowed = self._best_seconds * PATIENCE.get(self._objective, USUAL_PATIENCE)
         try:
-            burst = await self._rig.burst(self._with(tuning), name, within_s=allowed if allowed < math.inf else None)
+            burst = await run_burst(
+                self._rig, self._with(tuning), name, within_s=allowed if allowed < math.inf else None
+            )
         except TimeoutError:
             return None
         return burst if burst.clean and burst.completed else None

@@ -1,9 +1,10 @@
 """The load generator: it sends each request when it is due, whatever the pool is doing."""
 
 import asyncio
-import time
+import itertools
 from collections.abc import Callable, Iterator
 
+from flametune.engine import clock
 from flametune.engine.measure.meter import Outcome
 from flametune.engine.pool.base import Flight, Pool
 from flametune.engine.workload.request import Request
@@ -21,6 +22,7 @@ class Traffic:
         # For each turn that has not ended, the turns that wait for it.
         self._followers: dict[str, list[Request]] = {}
         self._changed = asyncio.Event()
+        self._error: Exception | None = None
 
     async def burst(self, requests: list[Request], began: float) -> None:
         for count, request in enumerate(requests, 1):
@@ -34,14 +36,16 @@ class Traffic:
         for offset, request in arrivals:
             request.made()
             # Once no shard is left, the rest fails at once and not over the hours of a trace.
-            due = time.monotonic() if self._pool.failure else began + offset
-            if due > time.monotonic() or time.monotonic() - breathed > BREATH_S:
+            due = clock.now() if self._pool.failure else began + offset
+            if due > clock.now() or clock.now() - breathed > BREATH_S:
                 await asyncio.sleep(0)
                 # The loop's timers count whole milliseconds, and may fire a little early.
-                while (wait := due - time.monotonic()) > 0:
+                while (wait := due - clock.now()) > 0:
                     await asyncio.sleep(max(wait, 0.001))
-                breathed = time.monotonic()
-            self._pool.meter.left(time.monotonic() - due)
+                breathed = clock.now()
+            if self._error:
+                break
+            self._pool.meter.left(clock.now() - due)
             self._offer(request, due)
         await self._drain(0)
 
@@ -49,7 +53,7 @@ class Traffic:
         for request in requests:
             request.made()
             await self._drain(count - 1)
-            self._offer(request, time.monotonic())
+            self._offer(request, clock.now())
         await self._drain(0)
 
     def abort(self) -> None:
@@ -58,9 +62,11 @@ class Traffic:
         self._flying.clear()
 
     async def _drain(self, down_to: int) -> None:
-        while len(self._flying) > down_to:
+        while len(self._flying) > down_to and not self._error:
             self._changed.clear()
             await self._changed.wait()
+        if self._error:
+            raise self._error
 
     def _offer(self, request: Request, due: float) -> None:
         waits_with = self._followers.get(request.after) if request.after is not None else None
@@ -78,8 +84,20 @@ class Traffic:
 
     def _done(self, flight: Flight) -> None:
         self._flying.discard(flight)
-        self._landed(flight)
+        try:
+            self._landed(flight)
+        except Exception as error:
+            # The pool is the caller here. The error belongs to whoever started the traffic.
+            self._error = self._error or error
         if flight.request.turn is not None:
             for follower in self._followers.pop(flight.request.turn, []):
                 self._send(follower, flight.outcome.ended)
         self._changed.set()
+
+
+def make_ahead(arrivals: Iterator[tuple[float, Request]], count: int | None) -> list[tuple[float, Request]]:
+    """Make the prompts that are due at the start, before the clock starts."""
+    first = list(itertools.islice(arrivals, count))
+    for _, request in first:
+        request.made()
+    return first

@@ -4,7 +4,7 @@ from collections import deque
 from dataclasses import dataclass
 
 from flametune.engine.measure import events
-from flametune.engine.measure.events import AnyEvent, Began, Loaded, Planned, Tick
+from flametune.engine.measure.events import AnyEvent, Began, Loaded, Planned, Staged, State, Tick
 from flametune.engine.measure.results import Comparison, Search, Summary, Trial
 from flametune.engine.settings.knobs import KNOBS, Value, changes
 
@@ -25,8 +25,8 @@ class Board:
         self.t = 0.0
         self.loaded: Loaded | None = None
         self.pool: Planned | None = None
-        self.stage = "starting"
-        self.stages: dict[int, str] = {}
+        self.run = Staged("starting")
+        self.stages: dict[int, Staged] = {}
         self.tuning: dict[str, Value] = {}
         self._clear()
 
@@ -59,19 +59,20 @@ class Board:
                 self._clear()
             case Planned():
                 self.pool, self.stages = event, {} if event.kv_tokens is None else self.stages
-            case events.Staged(stage, None):
-                self.stage, self.burst = stage, None
-                if stage.startswith(events.SERVING):
+            case Staged(shard=None):
+                self.run, self.burst = event, None
+                if event.state is State.SERVING:
                     self.first_traffic = event.t
-            case events.Staged(stage, int(shard)):
-                self.stages[shard] = stage
+            case Staged(shard=int(shard)):
+                self.stages[shard] = event
             case events.Tuned(tuning):
                 changed = [name for name in KNOBS if self.tuning and self.tuning.get(name) != tuning.get(name)]
                 if changed and self.first_traffic is not None:
                     self.marks.append((event.t, KNOBS[changed[0]].key if len(changed) == 1 else "*"))
                 self.tuning = tuning
             case Began():
-                self.burst, self.finished, self.ceiling, self.stage = event, 0, event.ceiling, ""
+                self.burst, self.finished, self.ceiling = event, 0, event.ceiling
+                self.run = Staged("", state=State.MEASURING)
                 self.bursts += 1
                 self.step = event.name or self.step
                 self.first_traffic = self.first_traffic or event.t
@@ -85,7 +86,7 @@ class Board:
             case events.Concluded(search):
                 self.search = search
             case events.Stopped():
-                self.stage, self.burst = "stopped", None
+                self.run, self.burst = Staged("stopped", state=State.STOPPED), None
 
     def baseline(self, row: Row) -> Row | None:
         """What `row` is compared with. Mixed and faulty rows are compared with nothing."""

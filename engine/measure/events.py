@@ -5,6 +5,7 @@ None always means that a figure could not be read.
 """
 
 from collections.abc import Callable
+from enum import StrEnum
 from typing import Any
 
 from msgspec import Struct, field
@@ -13,9 +14,20 @@ from flametune.engine.measure.results import Capacity, Comparison, Search, Summa
 from flametune.engine.settings.knobs import Value
 
 TICK_S = 0.5
-# The stage of a run that takes real traffic starts with these words.
-SERVING = "serving on"
-PAUSED = "paused"
+
+
+class State(StrEnum):
+    """Where a shard or a run stands. Code decides by this, and the words of a stage are only shown."""
+
+    PREPARING = "preparing"
+    # Of a shard.
+    READY = "ready"
+    DOWN = "down"
+    # Of the run.
+    MEASURING = "measuring"
+    SERVING = "serving"
+    PAUSED = "paused"
+    STOPPED = "stopped"
 
 
 class Reading(Struct, omit_defaults=True, gc=False):
@@ -65,6 +77,7 @@ class Staged(Event, tag="staged"):
 
     stage: str
     shard: int | None = None
+    state: State = State.PREPARING
 
 
 class Tuned(Event, tag="tuned"):

@@ -1,6 +1,5 @@
 """Folds what happens to requests into ticks, and into summaries of bursts and windows."""
 
-import time
 from array import array
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -10,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from flametune.engine import clock
 from flametune.engine.measure.events import Reading, Tick
 from flametune.engine.measure.results import Spread, Summary
 from flametune.engine.settings.schema import Slo
@@ -20,7 +20,7 @@ LATE_MS = 5
 
 @dataclass(slots=True)
 class Outcome:
-    """What became of one request. Times are on the monotonic clock, and start when it was due."""
+    """What became of one request. Times are on the loop's clock, and start when it was due."""
 
     due: float
     first: float | None = None
@@ -38,8 +38,8 @@ class Outcome:
 class Tally:
     """Everything measured over one burst or window."""
 
-    def __init__(self, shards: int, slo: Slo) -> None:
-        self.began = self.last = time.monotonic()
+    def __init__(self, shards: int, slo: Slo, began: float) -> None:
+        self.began = self.last = began
         self.slo = slo
         self.mixed = False
         self.failed = self.faults = self.good = 0
@@ -127,18 +127,18 @@ class Meter:
 
     def __init__(self) -> None:
         self.tallies: list[Tally] = []
-        self._tick, self._ticked = Tick(0), time.monotonic()
+        self._tick, self._ticked = Tick(0), clock.now()
 
     @contextmanager
     def tally(self, shards: int, slo: Slo) -> Iterator[Tally]:
-        self.tallies.append(tally := Tally(shards, slo))
+        self.tallies.append(tally := Tally(shards, slo, clock.now()))
         try:
             yield tally
         finally:
             self.tallies.remove(tally)
 
     def tick(self, backlog: int, readings: list[Reading]) -> Tick:
-        tick, now = self._tick, time.monotonic()
+        tick, now = self._tick, clock.now()
         tick.seconds, tick.backlog, tick.shards = round(now - self._ticked, 4), backlog, readings
         self._tick, self._ticked = Tick(0), now
         return tick

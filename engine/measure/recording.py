@@ -15,6 +15,7 @@ import msgspec
 from flametune.engine.errors import InputError
 from flametune.engine.files import check_writable, reading
 from flametune.engine.measure.events import AnyEvent, Loaded, Noted, Planned, Stopped
+from flametune.engine.measure.upgrade import upgrade
 from flametune.engine.settings.presets import from_table
 from flametune.engine.settings.schema import Preset
 
@@ -125,7 +126,7 @@ def load_recording(path: Path) -> Recording:
                 if len(line) < 64 and "".join(line.split()) == END.decode().strip():
                     whole = True
                 elif line.strip():
-                    events.append(decoder.decode(line))
+                    events.append(upgrade(decoder.decode(line)))
         except msgspec.DecodeError as error:
             # Only the last line can have been cut by a crash.
             if number == 1 or file.read(2**16).strip("\0\n "):

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from typing import Literal, Protocol
 
 from flametune.engine.errors import InputError, RunError, first_line
-from flametune.engine.measure.events import Listener, Noted, Reading, Staged
+from flametune.engine.measure.events import Listener, Noted, Reading, Staged, State
 from flametune.engine.wire.frames import Frames, frame
 from flametune.engine.wire.messages import Answer, Call, Down, FromShard, Launch, Progress, Pulse, Ready, Stage, ToShard
 
@@ -91,7 +91,7 @@ class Shard:
             if has_run:
                 fate = "is given up" if self.failure else "restarts"
                 self._tell(Noted(f"Shard {self.index} is down and {fate}.", problem=True, detail=str(error)))
-                self._stage("down")
+                self._stage("down", State.DOWN)
                 self._owner.shard_down(self.index)
                 if time.monotonic() - began > 2 * LONGEST_BACK_OFF_S:
                     back_off = FIRST_BACK_OFF_S
@@ -138,9 +138,9 @@ class Shard:
                     case Ready():
                         self._owner.shard_up(self.index, message)
                         self.settled.set()
-                        self._stage("ready")
+                        self._stage("ready", State.READY)
                     case Down():
                         return message
 
-    def _stage(self, stage: str) -> None:
-        self._tell(Staged(stage, self.index))
+    def _stage(self, stage: str, state: State = State.PREPARING) -> None:
+        self._tell(Staged(stage, self.index, state))

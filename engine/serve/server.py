@@ -14,7 +14,8 @@ from flametune.engine.devices.environment import PRIVATE
 from flametune.engine.devices.plugin import DEVICE
 from flametune.engine.errors import InputError
 from flametune.engine.experiment.rig import Rig
-from flametune.engine.measure.events import SERVING, TICK_S, Noted, Staged
+from flametune.engine.experiment.windows import windows
+from flametune.engine.measure.events import TICK_S, Noted, Staged, State
 from flametune.engine.measure.recording import Journal
 from flametune.engine.pool.backends import backend
 from flametune.engine.serve.capture import Capture
@@ -68,8 +69,8 @@ async def serve(rig: Rig, settings: Settings, endpoint: Endpoint, stop: asyncio.
             await asyncio.sleep(0.01)
         host, port = bound.getsockname()[:2]
         url = f"http://{f'[{host}]' if ':' in host else host}:{port}/v1"
-        rig.tell(Staged(f"{SERVING} {url}"))
-        async with rig.windows("live"):
+        rig.tell(Staged(f"serving on {url}", state=State.SERVING))
+        with windows(rig, "live"):
             while not (stop.is_set() or pool.failure or serving.done()):
                 await asyncio.sleep(TICK_S / 5)
             rig.tell(Noted("Finishing the open requests."))

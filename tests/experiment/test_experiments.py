@@ -7,6 +7,7 @@ import pytest
 
 from flametune.engine import api
 from flametune.engine.errors import InputError
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.inspection import inspect_workload
 from flametune.engine.experiment.rig import Rig
@@ -59,7 +60,7 @@ async def test_standalone_takes_turns_with_the_pool_at_the_same_kv_capacity():
         landed = []
         rig.outputs = lambda _, flight: landed.append(flight.request.id)
         running = asyncio.create_task(
-            rig.burst(override(theirs, {"arrival": "concurrency", "concurrency": 4}), "killed")
+            run_burst(rig, override(theirs, {"arrival": "concurrency", "concurrency": 4}), "killed")
         )
         await until(lambda: landed)
         processes[-1].kill()
@@ -122,16 +123,16 @@ async def test_the_python_examples_of_the_docs_run(live, monkeypatch, capsys):
         async def __aexit__(self, *_):
             pass
 
-        async def plan(self, settings):
-            return live.rig.pool.plan
+    async def shared_plan(settings):
+        return live.rig.pool.plan
 
-    uses = live.rig.uses
+    uses = live.rig.pools.uses
     monkeypatch.setattr(api, "Rig", Shared)
-    monkeypatch.setattr(live.rig, "plan", Shared().plan)
+    monkeypatch.setattr(live.rig.pools, "plan", shared_plan)
     examples = re.findall(r"```python\n(.*?)```", (ROOT / "docs/python.md").read_text(), re.DOTALL)
     for example in examples:
         scope = {"__name__": "example"}
         exec(example, scope)
         await scope["main"]()
-    live.rig.uses = uses
+    live.rig.pools.uses = uses
     assert len(examples) == 2 and "'affinity': False" in capsys.readouterr().out

@@ -29,7 +29,7 @@ def test_a_zero_gives_no_ratio():
 
 
 def test_goodput_needs_every_limit_and_a_failure_is_a_miss():
-    tally = Tally(2, Slo(ttft_ms=100, tpot_ms=10))
+    tally = Tally(2, Slo(ttft_ms=100, tpot_ms=10), began=0)
     for first, ended, error in ((0.05, 0.1, None), (0.2, 0.25, None), (0.05, 0.5, None), (0.01, 0.02, "died")):
         tally.add(Outcome(0, first, ended, shard=1, prompt_tokens=5, output_tokens=11, error=error))
     labels = {"name": "", "kind": "burst", "device": "cpu", "emulated": False, "tuning": {}, "cold": ""}

@@ -4,6 +4,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from flametune.engine import api
+from flametune.engine.experiment.burst import run_burst
 from flametune.engine.model.shape import SMALL_MODEL
 from flametune.engine.settings.knobs import KNOBS
 from flametune.engine.settings.overrides import override
@@ -22,7 +23,7 @@ async def test_outputs_equal_those_of_transformers_under_every_knob():
     async with api.open_pool(api.load_preset("tiny", WORK)) as pool:
         pool.rig.outputs, base = keep, pool.rig.settings
         settings = {"on": {}, "off": ALL_OFF, "zlib": {"compression": "zlib", "affinity": False, "token_budget": 100}}
-        bursts = [await pool.rig.burst(override(base, change), name) for name, change in settings.items()]
+        bursts = [await run_burst(pool.rig, override(base, change), name) for name, change in settings.items()]
     assert bursts[0].cached_tokens == 2 * 2 * 128 and not bursts[0].emulated
     model, tokenizer = (
         AutoModelForCausalLM.from_pretrained(SMALL_MODEL, dtype=torch.float32),

@@ -6,7 +6,7 @@ import msgspec
 import pytest
 
 from flametune.engine.measure.board import Board
-from flametune.engine.measure.events import Measured, Planned, Reading, Staged, Tick
+from flametune.engine.measure.events import Measured, Planned, Reading, Staged, State, Tick
 from flametune.engine.measure.panels import PAUSE
 from flametune.engine.measure.recording import load_recording
 from flametune.engine.settings.knobs import KNOBS
@@ -50,7 +50,7 @@ async def test_everything_shows_at_every_size(size):
 async def test_64_shards_stay_readable(size):
     pool = Planned("gpu", False, "ray", "m", "H100", 64, t=900)
     tick = Tick(0.5, shards=[Reading(queue=1, running=2, occupancy=0.5, kv=0.99, gpu=0.5, power_w=10)] * 64, t=901)
-    screen = await screen_of([*RUN, pool, tick, Staged("down", 9, t=902)], size)
+    screen = await screen_of([*RUN, pool, tick, Staged("gone", 9, State.DOWN, t=902)], size)
     assert "█" * 9 + "×" + "█" * 54 in screen and "63/64 up" in screen and "TTFT p50" in screen
 
 

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from flametune.engine.measure.board import Board
-from flametune.engine.measure.events import Reading
+from flametune.engine.measure.events import Reading, Staged, State
 from flametune.engine.measure.units import number, plain, share
 from flametune.tui.theme import BLUE, FAINT, FLAME, GREEN, RED, YELLOW
 from flametune.tui.widgets.view import View, bar
@@ -19,7 +19,8 @@ class Shards(View):
         count = board.pool.shards if board.pool else 0
         tick = board.ticks[-1] if board.ticks else None
         readings = tick.shards if tick and len(tick.shards) == count else [Reading()] * count
-        stages = [board.stages.get(index, "ready" if tick else "waiting") for index in range(count)]
+        unreported = Staged("ready", state=State.READY) if tick else Staged("waiting")
+        stages = [board.stages.get(index, unreported) for index in range(count)]
         self.border_subtitle = f"{tick.backlog:,} waiting in the pool" if tick else ""
         if count > (FEW_ROWS if self.screen.has_class("-short") else ROWS):
             lines = _cells(readings, stages, width)
@@ -30,14 +31,14 @@ class Shards(View):
         return lines
 
 
-def _rows(readings: list[Reading], stages: list[str], width: int) -> list[Text]:
+def _rows(readings: list[Reading], stages: list[Staged], width: int) -> list[Text]:
     cells = max((width - 78) // 3, 0)
     gauges = "".join(f"{name:>6}{'':{cells and cells + 1}}" for name, _, _ in GAUGES)
     lines = [Text(f"shard queue  run{gauges}{'GPU mem':>10}{'power':>8}{'host CPU':>10}{'host mem':>10}", FAINT)]
     for index, (one, stage) in enumerate(zip(readings, stages, strict=True)):
         line = Text(f"{index:>5}")
-        if stage != "ready":
-            lines.append(line.append(f" {plain(stage)} …", RED if stage == "down" else YELLOW))
+        if stage.state is not State.READY:
+            lines.append(line.append(f" {plain(stage.stage)} …", RED if stage.state is State.DOWN else YELLOW))
             continue
         line.append(f"{_count(one.queue):>6}{_count(one.running):>5}")
         for _, name, colour in GAUGES:
@@ -52,15 +53,15 @@ def _rows(readings: list[Reading], stages: list[str], width: int) -> list[Text]:
     return lines
 
 
-def _cells(readings: list[Reading], stages: list[str], width: int) -> list[Text]:
+def _cells(readings: list[Reading], stages: list[Staged], width: int) -> list[Text]:
     room, lines = max(width - 6, 1), []
     for label, name, colour in GAUGES[1:] if width < 100 else GAUGES:
         for start in range(0, len(readings), room):
             line = Text.assemble((f"{label:<6}", FAINT))
             for one, stage in zip(readings[start : start + room], stages[start : start + room], strict=True):
                 value = getattr(one, name)
-                if stage != "ready":
-                    line.append("×" if stage == "down" else "…", RED if stage == "down" else YELLOW)
+                if stage.state is not State.READY:
+                    line.append(*(("×", RED) if stage.state is State.DOWN else ("…", YELLOW)))
                 else:
                     line.append("?" if value is None else LEVELS[min(int(value * 8), 7)], colour)
             lines.append(line)
@@ -69,10 +70,11 @@ def _cells(readings: list[Reading], stages: list[str], width: int) -> list[Text]
         known = [value for one in readings if (value := getattr(one, name)) is not None]
         return sum(known) if known else None
 
+    up = sum(stage.state is State.READY for stage in stages)
     return [
         *lines,
         Text(
-            f"{stages.count('ready')}/{len(stages)} up · "
+            f"{up}/{len(stages)} up · "
             f"queue {_count(total('queue'))} · run {_count(total('running'))} · "
             f"GPU {number(total('gpu_gib'), 'GiB')}, {number(total('power_w'), 'W')} · "
             f"host {number(total('cpu'), 'cores')}, {number(total('host_gib'), 'GiB')}"

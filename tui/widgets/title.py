@@ -32,5 +32,5 @@ class Title(View):
                 f"burst {board.bursts}", (name, FAINT), " ", bar(done, 20 if width >= 120 else 6, FLAME)
             )
         else:
-            right = Text(plain(board.stage), YELLOW)
+            right = Text(plain(board.run.stage), YELLOW)
         return [spaced(left, right.append(" "), width)]

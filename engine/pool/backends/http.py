@@ -9,7 +9,7 @@ import numpy as np
 import orjson
 
 from flametune.engine.errors import InputError, RunError
-from flametune.engine.measure.events import Noted, Staged
+from flametune.engine.measure.events import Noted, Staged, State
 from flametune.engine.measure.meter import Outcome
 from flametune.engine.pool.servers import Refused, ServerPool
 from flametune.engine.settings.schema import PoolSettings
@@ -36,7 +36,7 @@ class HttpPool(ServerPool):
                 if len(served) > 1:
                     raise InputError(f"{url} serves {', '.join(served)}; choose one with pool.model.")
                 self.model = self.plan.name = served[0]
-            self.tell(Staged("ready", index))
+            self.tell(Staged("ready", index, State.READY))
         self._method: str = settings.cold
         self._fresh = secrets.token_hex(8)
         if self._method == "auto":

@@ -11,7 +11,7 @@ from flametune.engine.devices.cards import visible_cards
 from flametune.engine.devices.environment import device_environment, memory_share
 from flametune.engine.devices.probe import Probe
 from flametune.engine.errors import RunError
-from flametune.engine.measure.events import TICK_S, Noted, Reading, Staged
+from flametune.engine.measure.events import TICK_S, Noted, Reading, Staged, State
 from flametune.engine.pool.servers import ServerPool
 from flametune.engine.pool.shard import FIRST_BACK_OFF_S, RESTARTS, START_S
 from flametune.engine.process import Process
@@ -100,7 +100,7 @@ class StandalonePool(ServerPool):
         self.card = card.name if card else self.card
         self._probes[index] = Probe(process.pid, card)
         self.up = sorted([*self.up, index])
-        self.tell(Staged("ready", index))
+        self.tell(Staged("ready", index, State.READY))
 
     async def _healthy(self, url: str, path: str = "/health") -> bool:
         with contextlib.suppress(RunError, TimeoutError):
