@@ -1,15 +1,9 @@
-"""A model's dimensions, and the sizes and costs that follow from them."""
+"""A model's dimensions, and the sizes and costs that follow from them. These advise; vLLM decides."""
 
-import json
-from collections.abc import Iterator
-from contextlib import contextmanager
 from pathlib import Path
-from types import SimpleNamespace
 from typing import Any, Self
 
 from msgspec import Struct
-
-from flametune.engine.errors import InputError, first_line
 
 LLAMA = "meta-llama/Llama-3.1-8B-Instruct"
 LLAMA_SHAPE = str(Path(__file__).with_name("llama-3.1-8b"))
@@ -28,24 +22,26 @@ class Shape(Struct, frozen=True):
     head_size: int
     vocabulary: int
     context: int
-    # False for experts, latent attention or quantized weights, which the sums below do not describe.
+    # False for experts, latent attention, uneven layers or quantized weights, which the sums below do not describe.
     dense: bool
 
     @classmethod
-    def of(cls, config: Any) -> Self:
-        """Read a transformers text config."""
-        hidden, heads = config.hidden_size, config.num_attention_heads
-        exotic = ("num_local_experts", "num_experts", "n_routed_experts", "kv_lora_rank", "quantization_config")
+    def of(cls, model: Any) -> Self:
+        """Read vLLM's ModelConfig."""
+        parts = model.model_arch_config
+        mlp = getattr(model.hf_text_config, "intermediate_size", None) or 4 * parts.hidden_size
+        uneven = isinstance(mlp, list) or parts.per_layer_overrides
+        exotic = parts.num_experts or parts.is_deepseek_mla or parts.quantization_config or model.is_attention_free
         return cls(
-            layers=config.num_hidden_layers,
-            hidden=hidden,
-            mlp=getattr(config, "intermediate_size", None) or 4 * hidden,
-            heads=heads,
-            kv_heads=getattr(config, "num_key_value_heads", None) or heads,
-            head_size=getattr(config, "head_dim", None) or hidden // heads,
-            vocabulary=config.vocab_size,
-            context=config.max_position_embeddings,
-            dense=not any(getattr(config, name, None) for name in exotic),
+            layers=parts.total_num_hidden_layers,
+            hidden=parts.hidden_size,
+            mlp=max(mlp) if isinstance(mlp, list) else mlp,
+            heads=parts.total_num_attention_heads,
+            kv_heads=parts.total_num_kv_heads,
+            head_size=parts.head_size,
+            vocabulary=parts.vocab_size,
+            context=model.max_model_len,
+            dense=not (uneven or exotic),
         )
 
     @property
@@ -76,24 +72,20 @@ class Shape(Struct, frozen=True):
         """Numbers in one token's keys and values."""
         return 2 * self.layers * self.kv_heads * self.head_size
 
-
-@contextmanager
-def fetching(model: str) -> Iterator[None]:
-    """Turn a failure to fetch a model's files into one sentence."""
-    try:
-        yield
-    except (OSError, ValueError, AttributeError) as error:
-        if "gated" in str(error).lower():
-            raise InputError(
-                f"{model} is gated: accept its licence on huggingface.co and set HF_TOKEN, or change pool.model."
-            ) from None
-        raise InputError(f"{model} cannot be loaded (check pool.model): {first_line(error)}.") from None
+    def kv_heads_a_card(self, cards: int) -> int:
+        """With more cards than heads, a head is kept on several."""
+        return max(self.kv_heads // cards, 1)
 
 
-def load_shape(model: str, trust_remote_code: bool = False) -> Shape:
-    if model == LLAMA_SHAPE:
-        return Shape.of(SimpleNamespace(**json.loads(Path(model, "config.json").read_text())))
-    from transformers import AutoConfig
-
-    with fetching(model):
-        return Shape.of(AutoConfig.from_pretrained(model, trust_remote_code=trust_remote_code).get_text_config())
+# Known without asking vLLM, which takes ten seconds to import. A test holds it against what vLLM reads.
+LLAMA_8B = Shape(
+    layers=32,
+    hidden=4096,
+    mlp=14_336,
+    heads=32,
+    kv_heads=8,
+    head_size=128,
+    vocabulary=128_256,
+    context=131_072,
+    dense=True,
+)

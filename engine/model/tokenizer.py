@@ -1,22 +1,26 @@
 """Turns prompts into the ids that vLLM would make, tokenizing shared text only once."""
 
 import asyncio
+import copy
 import functools
-import json
 import re
 import threading
 from collections import OrderedDict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
 from flametune.engine.errors import InputError, first_line
-from flametune.engine.model.shape import fetching
+from flametune.engine.model.reading import fetching, read_model, vllm_here
+from flametune.engine.model.shape import LLAMA_SHAPE
 
+if TYPE_CHECKING:
+    from flametune.engine.model.chat import ChatRenderer
+
+T = TypeVar("T")
 Tokens = NDArray[np.int32]
 
 PIECE_CHARS = 1024
@@ -38,29 +42,30 @@ class Chat(NamedTuple):
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] | None = None
 
+    def body(self) -> dict[str, Any]:
+        """Its fields in a request. With no choice of tool, a server needs no parser for them."""
+        return {"messages": self.messages, **({"tools": self.tools, "tool_choice": "none"} if self.tools else {})}
+
+
+Prompt = str | Tokens | Chat
+
 
 class Tokenizer:
-    def __init__(self, name: str, options: dict[str, Any] | None = None) -> None:
-        """`options` are the pool's pass-through engine arguments."""
-        from transformers import AutoTokenizer
+    def __init__(self, name: str, flags: Sequence[str] = (), *, through_vllm: bool = False) -> None:
+        """`flags` are the `vllm serve` arguments of the model; without them the bundled shape stands in.
 
-        options = options or {}
-        self.name = name
-        with fetching(name):
-            self._model: Any = AutoTokenizer.from_pretrained(
-                name,
-                trust_remote_code=bool(options.get("trust_remote_code")),
-                revision=options.get("tokenizer_revision", options.get("revision")),
-            )
-            self._core = self._model.backend_tokenizer
-            if template := options.get("chat_template"):
-                self._model.chat_template = template if "{" in template else Path(template).read_text()
-        self._core.no_truncation()
-        self._core.no_padding()
-        marked = self._core.encode("word")
-        own = [index for index, sequence in enumerate(marked.sequence_ids) if sequence is not None]
-        self._head = np.array(marked.ids[: own[0]], np.int32)
-        self._tail = np.array(marked.ids[own[-1] + 1 :], np.int32)
+        Chats are always rendered by vLLM. Text goes through vLLM's choice of tokenizer only with `through_vllm`,
+        which spares the rest ten seconds of importing.
+        """
+        self.name, self._flags = name, tuple(flags) or (LLAMA_SHAPE, f"--tokenizer={name}")
+        with fetching(name, "pool.tokenizer"):
+            self._model = self._load_through_vllm() if through_vllm else self._load_through_transformers()
+        if not self._model.encode("word", add_special_tokens=False):
+            raise InputError(f"{name} has no tokenizer; name one in pool.tokenizer.")
+        self._core = _fast_core(self._model)
+        marked, bare = self._model.encode("word"), self._model.encode("word", add_special_tokens=False)
+        start = marked.index(bare[0])
+        self._head, self._tail = np.array(marked[:start], np.int32), np.array(marked[start + len(bare) :], np.int32)
         self._cut = re.compile("|".join(cut for cut in CUTS if self._can_cut(cut)) or "(?!)")
         self._pieces: OrderedDict[tuple[str | None, str], Tokens] = OrderedDict()
         self._held = 0
@@ -70,19 +75,27 @@ class Tokenizer:
     @functools.cached_property
     def vocabulary(self) -> dict[str, int]:
         """The ordinary tokens, without special or added ones."""
-        added = self._core.get_added_tokens_decoder()
-        return {token: index for token, index in self._core.get_vocab().items() if index not in added}
+        added = {*self._model.all_special_ids, *(self._core.get_added_tokens_decoder() if self._core else ())}
+        return {token: index for token, index in self._model.get_vocab().items() if index not in added}
 
-    def render(self, chat: Chat) -> str:
-        messages = [_as_vllm_passes(message) for message in chat.messages]
-        try:
-            return str(
-                self._model.apply_chat_template(messages, tools=chat.tools, tokenize=False, add_generation_prompt=True)
-            )
-        except Exception as error:  # A template is a program, and may raise anything.
-            raise InputError(f"the chat template of {self.name} refuses it: {first_line(error)}") from None
+    def prepare(self, prompt: Prompt, salt: str | None = None) -> Text | Tokens:
+        """Render a chat. What is left to do for text is `encode`."""
+        if isinstance(prompt, Chat):
+            return self._render(prompt, salt)
+        return Text(prompt, salt=salt) if isinstance(prompt, str) else prompt
 
-    def encode(self, texts: Sequence[Text], *, once: bool = True) -> list[Tokens]:
+    def tokenize(self, prompts: Sequence[Prompt], salts: Sequence[str | None], once: bool) -> list[Tokens | str]:
+        """The ids of each prompt, or what is wrong with it."""
+        rendered: list[Text | Tokens | str] = []
+        for prompt, salt in zip(prompts, salts, strict=True):
+            try:
+                rendered.append(self.prepare(prompt, salt))
+            except InputError as error:
+                rendered.append(f"{str(error).rstrip('.')}.")
+        encoded = iter(self.encode([one for one in rendered if isinstance(one, Text)], once=once))
+        return [next(encoded) if isinstance(one, Text) else one for one in rendered]
+
+    def encode(self, texts: Sequence[Text], once: bool = True) -> list[Tokens]:
         """With `once`, pieces of text that were seen before, under the same salt, are not tokenized again."""
         if not once:
             bodies = [[ids] for ids in self._encode([text.text for text in texts])]
@@ -96,9 +109,9 @@ class Tokenizer:
             for text, body in zip(texts, bodies, strict=True)
         ]
 
-    async def encode_soon(self, texts: Sequence[Text], *, once: bool = True) -> list[Tokens]:
-        """`encode` off the event loop, first come first served. The library spreads each call over the cores."""
-        return await asyncio.wrap_future(self._thread.submit(self.encode, texts, once=once))
+    async def in_turn(self, work: Callable[..., T], *arguments: Any) -> T:
+        """Do `work` off the event loop, first come first served. The library spreads each call over the cores."""
+        return await asyncio.wrap_future(self._thread.submit(work, *arguments))
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return [len(ids) for ids in self._encode(list(texts))]
@@ -108,7 +121,35 @@ class Tokenizer:
             self._pieces.clear()
             self._held = 0
 
+    def _load_through_vllm(self) -> Any:
+        _, config = read_model(self._flags)
+        from vllm.tokenizers import cached_tokenizer_from_config
+
+        return cached_tokenizer_from_config(config.model_config)
+
+    def _load_through_transformers(self) -> Any:
+        from transformers import AutoTokenizer
+
+        return AutoTokenizer.from_pretrained(self.name, trust_remote_code="--trust-remote-code" in self._flags)
+
+    @functools.cached_property
+    def _chat_renderer(self) -> "ChatRenderer":
+        with vllm_here(), fetching(self.name, "pool.tokenizer"):
+            from flametune.engine.model.chat import ChatRenderer
+
+            return ChatRenderer(self._flags)
+
+    def _render(self, chat: Chat, salt: str | None) -> Text | Tokens:
+        renderer = self._chat_renderer
+        try:
+            prompt = renderer.render(chat.body())
+        except Exception as error:  # A template is a program, and may raise anything.
+            raise InputError(f"the chat template of {self.name} refuses it: {first_line(error)}") from None
+        return Text(prompt, special=False, salt=salt) if isinstance(prompt, str) else np.array(prompt, np.int32)
+
     def _encode(self, texts: list[str]) -> list[Tokens]:
+        if self._core is None:
+            return [np.array(self._model.encode(text, add_special_tokens=False), np.int32) for text in texts]
         return [np.array(one.ids, np.int32) for one in self._core.encode_batch_fast(texts, add_special_tokens=False)]
 
     def _recall(self, wanted: dict[tuple[str | None, str], Any]) -> dict[tuple[str | None, str], Tokens]:
@@ -137,7 +178,7 @@ class Tokenizer:
     def _can_cut(self, cut: str) -> bool:
         """A cut keeps the ids only where the tokenizer splits anyway, before it merges anything."""
         core = self._core
-        if core.pre_tokenizer is None or type(core.normalizer).__name__ not in ("NoneType", "NFC"):
+        if core is None or core.pre_tokenizer is None or type(core.normalizer).__name__ not in ("NoneType", "NFC"):
             return False
         for token in core.get_added_tokens_decoder().values():
             if re.search(cut, f"a{token.content}a") or re.search(cut, f"字{token.content}。"):
@@ -151,19 +192,12 @@ class Tokenizer:
         return words(PROBE) == [word for piece in re.split(cut, PROBE) for word in words(piece)]
 
 
-def _as_vllm_passes(message: dict[str, Any]) -> dict[str, Any]:
-    """vLLM joins text parts and parses tool arguments before the template sees them."""
-    content = message.get("content") or ""
-    if isinstance(content, list):
-        content = "\n".join(part if isinstance(part, str) else part["text"] for part in content)
-    passed = {**message, "content": content}
-    if calls := message.get("tool_calls"):
-        passed["tool_calls"] = [
-            {**call, "function": {**call["function"], "arguments": _parsed(call["function"].get("arguments"))}}
-            for call in calls
-        ]
-    return passed
-
-
-def _parsed(arguments: Any) -> Any:
-    return json.loads(arguments or "{}") if isinstance(arguments, str | None) else arguments
+def _fast_core(model: Any) -> Any:
+    """A copy of the Rust tokenizer below `model`, if there is one and `model` adds nothing of its own to it."""
+    core = copy.deepcopy(getattr(model, "backend_tokenizer", None))
+    if core is None:
+        return None
+    core.no_truncation()
+    core.no_padding()
+    agrees = core.encode(PROBE, add_special_tokens=False).ids == model.encode(PROBE, add_special_tokens=False)
+    return core if agrees else None

@@ -20,7 +20,7 @@ class Prose:
     def __init__(self, tokenizer: Tokenizer) -> None:
         # Tokenizers number their tokens roughly from common to rare.
         ordered = sorted(tokenizer.vocabulary, key=tokenizer.vocabulary.__getitem__)
-        found = (re.fullmatch(r"[Ġ▁]([a-z]{2,})", token) for token in ordered)
+        found = (re.fullmatch(r"[Ġ▁ ]([a-z]{2,})", token) for token in ordered)
         candidates = [match[1] for match in found if match][: 2 * WORDS]
         base = tokenizer.count(["the"])[0]
         counts = zip(

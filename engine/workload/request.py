@@ -7,9 +7,7 @@ import numpy as np
 from msgspec import Struct
 from numpy.typing import NDArray
 
-from flametune.engine.model.tokenizer import Chat, Tokens
-
-Prompt = str | Tokens | Chat
+from flametune.engine.model.tokenizer import Prompt, Tokens
 
 
 class Blocks(NamedTuple):

@@ -99,15 +99,15 @@ class Workload:
             raise InputError('workload.arrival = "trace" needs a timestamp on every request')
         prompt = request.prompt() if callable(request.prompt) else request.prompt
         output = request.max_tokens if request.reply is None else max(self._tokenizer().count([request.reply])[0], 1)
-        if isinstance(prompt, str | Chat):
-            text = Text(prompt) if isinstance(prompt, str) else Text(self._tokenizer().render(prompt), special=False)
+        text = self._tokenizer().prepare(prompt) if isinstance(prompt, str | Chat) else prompt
+        if isinstance(text, Text):
             if not 0 < len(text.text) <= CHARS_PER_TOKEN * self._context:
                 return Blocks(0), output
             text.text.encode()  # JSON can hold half of a surrogate pair, which no tokenizer takes.
             return self._tokenizer().encode([text])[0], output
-        if not isinstance(prompt, Blocks) and prompt.max(initial=0) >= self._vocabulary:
-            raise InputError(f"token id {prompt.max()} is outside the model's vocabulary of {self._vocabulary}")
-        return prompt, output
+        if not isinstance(text, Blocks) and text.max(initial=0) >= self._vocabulary:
+            raise InputError(f"token id {text.max()} is outside the model's vocabulary of {self._vocabulary}")
+        return text, output
 
     def _rows(self) -> Iterator[Request]:
         load, path = self.settings, Path(self.settings.file or "")

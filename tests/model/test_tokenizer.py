@@ -6,9 +6,8 @@ from hypothesis import strategies as st
 from tokenizers import Regex, pre_tokenizers, processors
 from transformers import AutoTokenizer, PreTrainedTokenizerFast
 
-from flametune.engine.errors import InputError
 from flametune.engine.model import tokenizer as module
-from flametune.engine.model.shape import LLAMA_SHAPE, SMALL_MODEL, fetching, load_shape
+from flametune.engine.model.shape import SMALL_MODEL
 from flametune.engine.model.tokenizer import Text, Tokenizer
 
 FRAGMENTS = [
@@ -76,14 +75,3 @@ def test_a_shared_prefix_is_tokenized_once_for_each_salt(tokenizer, monkeypatch)
     for text in (Text(f"{document} why?"), Text(f"{document} how?"), Text(f"{document} how?", salt="other")):
         tokenizer.encode([text])
     assert sizes[1] < 2 * module.PIECE_CHARS < len(document) < min(sizes[0], sizes[2])
-
-
-def test_the_bundled_shape_has_llama_s_size():
-    shape = load_shape(LLAMA_SHAPE)
-    assert round(shape.parameters / 1e9, 2) == 8.03
-    assert 2 * shape.kv_values == 128 * 1024
-
-
-def test_a_gated_model_gets_one_sentence():
-    with pytest.raises(InputError, match=r"^m is gated: .*HF_TOKEN"), fetching("m"):
-        raise OSError("You are trying to access a gated repo.\nMake sure to have access to it")

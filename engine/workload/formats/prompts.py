@@ -7,11 +7,11 @@ import msgspec
 import numpy as np
 from msgspec import Meta
 
-from flametune.engine.model.tokenizer import Chat
+from flametune.engine.model.tokenizer import Chat, Prompt
 from flametune.engine.settings.schema import WorkloadSettings
 from flametune.engine.workload.formats import Reader
 from flametune.engine.workload.records import Record, RowError, field_name
-from flametune.engine.workload.request import Prompt, Request
+from flametune.engine.workload.request import Request
 from flametune.engine.workload.values import Clock, count, pick
 
 PROMPTS = ("prompt", "messages", "prompt_token_ids", "token_ids", "input_ids", "text_input", "text")
