@@ -4,12 +4,35 @@ Usage: guard.py LIFELINE FOLDER COMMAND... The lifeline is a pipe that only the 
 closes however the parent ends, SIGKILL included. FOLDER is scratch space that goes with the command.
 """
 
+import contextlib
 import fcntl
 import os
+import re
 import shutil
 import signal
 import sys
 import threading
+from pathlib import Path
+
+# Queues between the ranks of a shard, and offloaded KV. A killed engine cannot remove them.
+SHARED_FILE = re.compile(r"/dev/shm/(?:psm_|vllm_)\S+$", re.MULTILINE)
+
+
+def members(group: int) -> list[int]:
+    found = []
+    for name in filter(str.isdecimal, os.listdir("/proc")):
+        with contextlib.suppress(ProcessLookupError):
+            if os.getpgid(int(name)) == group:
+                found.append(int(name))
+    return found
+
+
+def remove_shared_files(processes: list[int]) -> None:
+    """Call it before they are killed, while their mappings still show which files are theirs."""
+    for process in processes:
+        with contextlib.suppress(OSError):
+            for name in SHARED_FILE.findall(Path(f"/proc/{process}/maps").read_text(errors="replace")):
+                Path(name).unlink(missing_ok=True)
 
 
 def _tie_group_to_this_process() -> None:
@@ -46,6 +69,7 @@ def main() -> None:
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     over.wait()
     shutil.rmtree(folder, ignore_errors=True)
+    remove_shared_files(members(os.getpgrp()))
     os.killpg(0, signal.SIGKILL)
 
 

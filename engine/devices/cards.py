@@ -9,14 +9,13 @@ from typing import Any
 import pynvml
 
 from flametune.engine.errors import InputError, RunError
-from flametune.engine.model.shape import GIB
 
 PCI_DEVICES = Path("/sys/bus/pci/devices")
 
 
 @dataclass(frozen=True)
 class Card:
-    """A whole GPU or a MIG slice. Shards get its UUID, so they run on the very card that is read."""
+    """A whole GPU. Shards get its UUID, so they run on the very card that is read."""
 
     uuid: str
     name: str
@@ -32,21 +31,9 @@ class Card:
         """Bytes that are `total`, `used` or `free`."""
         return self._read(lambda: getattr(pynvml.nvmlDeviceGetMemoryInfo(self.handle), which))
 
-    def require_room(self, share: float, needed: int) -> None:
-        """Check that vLLM's `share` of the card is free, and that `needed` bytes fit in it."""
-        total, free = self.memory("total"), self.memory("free")
-        if total is None or free is None:
-            return
-        if needed > share * total:
-            raise RunError(
-                f"The model and its KV cache need {needed / GIB:.0f} GiB, but {self.name} offers "
-                f"{share * total / GIB:.0f} GiB; choose a smaller pool.model or pool.kv_gib."
-            )
-        if free < share * total:
-            raise RunError(
-                f"{self.name} ({self.uuid}) is busy, with {free / GIB:.0f} of {total / GIB:.0f} GiB free; "
-                "free it, change CUDA_VISIBLE_DEVICES, or lower pool.vllm.gpu_memory_utilization."
-            )
+    def generation(self) -> float | None:
+        """The major compute capability: 9 for Hopper, 10 for Blackwell."""
+        return self._read(lambda: pynvml.nvmlDeviceGetCudaComputeCapability(self.handle)[0])
 
     @staticmethod
     def _read(reading: Callable[[], float]) -> float | None:
@@ -87,10 +74,10 @@ def _select(word: str, cards: list[Card]) -> Card:
     if word.isdecimal():
         matches = cards[int(word) : int(word) + 1]
     elif word.startswith("MIG-"):
-        try:
-            matches = [_card(pynvml.nvmlDeviceGetHandleByUUID(word))]
-        except pynvml.NVMLError:
-            matches = []
+        raise InputError(
+            f"CUDA_VISIBLE_DEVICES holds the MIG slice {word}, whose number vLLM would take for a card's; "
+            "name whole cards."
+        )
     else:
         matches = [card for card in cards if card.uuid.startswith(word)]
     if len(matches) != 1:

@@ -16,6 +16,9 @@ class Dials(ctypes.Structure):
         ("token_budget", ctypes.c_int64),
         ("max_seqs", ctypes.c_int64),
         # The EngineCore writes these.
+        ("least_token_budget", ctypes.c_int64),
+        ("most_token_budget", ctypes.c_int64),
+        ("most_seqs", ctypes.c_int64),
         ("steps", ctypes.c_int64),
         ("step_tokens", ctypes.c_int64),
         ("running", ctypes.c_int64),

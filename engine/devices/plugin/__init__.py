@@ -2,10 +2,11 @@
 
 import os
 
-DEVICE = "FLAMETUNE_DEVICE"
-PROFILE = "FLAMETUNE_PROFILE"
+from flametune.engine.variables import DEVICE
+
+PLATFORMS = {"emulated": "EmulatedPlatform", "cpu": "CpuPlatform", "none": "ReadingPlatform"}
 
 
 def platform() -> str | None:
-    name = {"emulated": "EmulatedPlatform", "cpu": "CpuPlatform"}.get(os.environ.get(DEVICE, ""))
-    return name and f"flametune.engine.devices.plugin.platforms.{name}"
+    name = PLATFORMS.get(os.environ.get(DEVICE, ""))
+    return name and f"{__name__}.platforms.{name}"

@@ -38,16 +38,18 @@ class EmulatedWorker(HostWorker):
         self._dials = Dials.open()
         self._prefill_lengths: dict[str, int] = {}
         self._free_at = 0.0
+        share = self.shape.kv_heads_a_card(self.cards) / self.shape.kv_heads
+        self._kv_bytes_a_token = share * self.shape.kv_values * self.kv_dtype.itemsize
 
     def determine_available_memory(self) -> int:
-        room = self._profile.kv_bytes(self.shape)
+        room = self._profile.kv_bytes(self.shape, self.cards)
         wanted = self.cache_config.kv_cache_memory_bytes or room
         if not 0 < wanted <= room:
             raise ValueError(
                 f"The model leaves {max(room, 0) / GIB:.0f} GiB for KV on an emulated {self._profile.name}; "
-                "choose a smaller pool.model or pool.kv_gib"
+                "choose a smaller pool.model or pool.kv_gib, or raise pool.vllm.tensor_parallel_size"
             )
-        self._dials.emulated_bytes = self.shape.weight_bytes + wanted
+        self._dials.emulated_bytes = self.shape.weight_bytes // self.cards + wanted
         return wanted
 
     def initialize_from_config(self, kv_cache_config: Any) -> None:
@@ -73,9 +75,9 @@ class EmulatedWorker(HostWorker):
                 read += computed
             names.append(name)
             sampled.append([PLACEHOLDER] if computed + count >= lengths[name] else [])
-        kv_bytes = read * self.shape.kv_values * self.kv_dtype.itemsize
+        kv_bytes = read * self._kv_bytes_a_token
         seconds = self._profile.step_seconds(
-            self.shape, step.total_num_scheduled_tokens, len(names), attended, kv_bytes
+            self.shape, step.total_num_scheduled_tokens, len(names), attended, kv_bytes, self.cards
         )
         self._free_at = max(self._free_at, time.monotonic()) + seconds
         self._dials.emulated_busy_s += seconds

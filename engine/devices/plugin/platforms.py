@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Any, ClassVar
 import torch
 from vllm.platforms.interface import Platform, PlatformEnum
 
-from flametune.engine.devices.plugin import PROFILE
 from flametune.engine.devices.plugin.profiles import CPU_KV_BYTES, PROFILES, Profile
+from flametune.engine.variables import PROFILE
 
 if TYPE_CHECKING:
     from vllm.config import VllmConfig
@@ -68,6 +68,34 @@ class EmulatedPlatform(HostPlatform):
     def get_device_total_memory(cls, device_id: int = 0) -> int:
         return emulated_profile().memory
 
+    @classmethod
+    def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
+        super().check_and_update_config(vllm_config)
+        # One worker stands for all the ranks of a shard, which take each step together.
+        vllm_config.parallel_config.distributed_executor_backend = "uni"
+
+
+class ReadingPlatform(HostPlatform):
+    """For a process that only reads models and renders prompts."""
+
+    device_name = "none"
+    worker = f"{__name__}.NoWorker"
+    # The card that questions about vLLM's defaults are answered for.
+    card: ClassVar[Profile] = PROFILES["b200"]
+
+    @classmethod
+    def get_device_name(cls, device_id: int = 0) -> str:
+        return cls.card.name
+
+    @classmethod
+    def get_device_total_memory(cls, device_id: int = 0) -> int:
+        return cls.card.memory
+
+
+class NoWorker:
+    def __init__(self, **_: Any) -> None:
+        raise RuntimeError("flametune loaded vLLM in this process to read a model; run your engine in another one.")
+
 
 class CpuPlatform(HostPlatform):
     device_name = "cpu"
@@ -88,5 +116,7 @@ class CpuPlatform(HostPlatform):
     @classmethod
     def check_and_update_config(cls, vllm_config: "VllmConfig") -> None:
         super().check_and_update_config(vllm_config)
+        if vllm_config.parallel_config.world_size > 1:
+            raise ValueError("The cpu device has no tensor parallelism")
         # The forward pass runs in the scheduler's own thread, so there is nothing to overlap.
         vllm_config.scheduler_config.async_scheduling = False

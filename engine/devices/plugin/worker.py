@@ -14,7 +14,8 @@ from flametune.engine.model.shape import Shape
 class HostWorker(WorkerBase):
     def init_device(self) -> None:
         self.device = torch.device("cpu")
-        self.shape = Shape.of(self.model_config.hf_text_config)
+        self.shape = Shape.of(self.model_config)
+        self.cards = self.parallel_config.tensor_parallel_size
         self.kv_dtype = get_kv_cache_torch_dtype(self.cache_config.cache_dtype, self.model_config.dtype)
 
     def get_supported_tasks(self) -> tuple[str, ...]:
@@ -26,7 +27,7 @@ class HostWorker(WorkerBase):
     def get_kv_cache_layer_configs(self) -> dict[str, Any]:
         spec = AttentionSpec(
             block_size=self.cache_config.block_size,
-            num_kv_heads=self.shape.kv_heads,
+            num_kv_heads=self.shape.kv_heads_a_card(self.cards),
             head_size=self.shape.head_size,
             dtype=self.kv_dtype,
         )
