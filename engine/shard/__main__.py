@@ -6,29 +6,36 @@ import os
 import socket
 import sys
 import traceback
-from typing import Any
 
-import uvloop
-
+from flametune.engine import clock
+from flametune.engine.devices.cards import visible_cards
 from flametune.engine.errors import InputError, RunError
-from flametune.engine.shard.start import start_engine
 from flametune.engine.wire.frames import LENGTH, Frames, frame
 from flametune.engine.wire.messages import Down, Launch, Stage
 
 
-async def serve(link: socket.socket, *parts: Any) -> None:
+def run(link: socket.socket, launch: Launch) -> None:
+    """vLLM is imported only here, so that the pool hears from the shard at once."""
+    link.sendall(frame(Stage("importing vLLM")))
     from flametune.engine.shard.server import Server
+    from flametune.engine.shard.start import describe, engine_config, start_engine
 
-    reader, writer = await asyncio.open_connection(sock=link.dup())
-    engine, card, hang_s, ready = parts
-    server = Server(engine, card, hang_s, writer)
-    writer.write(frame(ready))
-    tasks = [asyncio.create_task(work) for work in (server.listen(reader), server.watch())]
-    ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
-    if error := ended.pop().exception():
-        # Leave at once: closing the loop would wait on an engine that may never answer.
-        give_up(link, error)
-    os._exit(0)
+    cards, config = visible_cards(), engine_config(launch)
+    link.sendall(frame(Stage("loading the model" + (" and compiling (minutes the first time)" if cards else ""))))
+    engine = start_engine(config)
+
+    async def serve() -> None:
+        reader, writer = await asyncio.open_connection(sock=link.dup())
+        server = Server(engine, cards, launch, writer)
+        writer.write(frame(describe(config, cards[0].name if cards else None)))
+        tasks = [asyncio.create_task(work) for work in (server.listen(reader), server.watch())]
+        ended, _ = await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+        if error := ended.pop().exception():
+            # Leave at once: closing the loop would wait on an engine that may never answer.
+            give_up(link, error)
+        os._exit(0)
+
+    clock.run(serve())
 
 
 def give_up(link: socket.socket, error: BaseException) -> None:
@@ -47,8 +54,7 @@ def main() -> None:
     frames: Frames[Launch] = Frames(Launch)
     [launch] = frames.feed(head + link.recv(LENGTH.unpack(head)[0], socket.MSG_WAITALL))
     try:
-        engine, card, ready = start_engine(launch, lambda stage: link.sendall(frame(Stage(stage))))
-        uvloop.run(serve(link, engine, card, launch.hang_s, ready))
+        run(link, launch)
     except Exception as error:
         give_up(link, error)
 

@@ -6,31 +6,46 @@ import time
 from array import array
 from typing import Any
 
-from vllm import SamplingParams
+from vllm import RequestOutput, SamplingParams
 from vllm.exceptions import VLLMClientError
 from vllm.sampling_params import RequestOutputKind
 from vllm.v1.engine.async_llm import AsyncLLM
 
 from flametune.engine.devices.cards import Card
 from flametune.engine.devices.dials import Dials
-from flametune.engine.devices.probe import Probe
+from flametune.engine.devices.probe import Probe, add_cards
 from flametune.engine.errors import RunError, first_line
-from flametune.engine.measure.events import TICK_S, Reading
+from flametune.engine.measure.events import TICK_S, CardReading, Reading
 from flametune.engine.model.shape import GIB
 from flametune.engine.shard.gc_probe import GcProbe
 from flametune.engine.wire import native
 from flametune.engine.wire.codec import Unpacker
 from flametune.engine.wire.frames import Frames, frame
-from flametune.engine.wire.messages import Abort, Answer, Batch, Call, Done, Job, Progress, Pulse, ToShard, Tune
+from flametune.engine.wire.messages import (
+    Abort,
+    Answer,
+    Batch,
+    Call,
+    Done,
+    Job,
+    Knobs,
+    Launch,
+    Progress,
+    Pulse,
+    ToShard,
+)
 
-# With this stream interval vLLM builds an output only for the first token and the last.
-FIRST_AND_LAST = 2**30
+
+def report_first_and_last(params: SamplingParams) -> None:
+    """Have vLLM build an output only for the first token and the last. It skips outputs only if they are deltas."""
+    params.output_kind, params.stream_interval = RequestOutputKind.DELTA, 2**30
 
 
 class Server:
-    def __init__(self, engine: AsyncLLM, card: Card | None, hang_s: float, writer: asyncio.StreamWriter) -> None:
-        self._engine, self._hang_s, self._writer = engine, hang_s, writer
-        self._dials, self._gc, self._probe = Dials.open(), GcProbe(), Probe(os.getpid(), card)
+    def __init__(self, engine: AsyncLLM, cards: list[Card], launch: Launch, writer: asyncio.StreamWriter) -> None:
+        self._engine, self._launch, self._writer = engine, launch, writer
+        self._hang_s = launch.hang_s
+        self._dials, self._gc, self._probe = Dials.open(), GcProbe(), Probe(os.getpid(), cards)
         self._unpacker = Unpacker()
         self._running: dict[int, asyncio.Task[None]] = {}
         self._progress: Progress | None = None
@@ -50,8 +65,9 @@ class Server:
                     case Abort(number):
                         if task := self._running.pop(number, None):
                             task.cancel()
-                    case Tune():
+                    case Knobs():
                         self._gc.freeze(message.gc_freeze)
+                        self._hang_s = message.hang_s
                         self._dials.token_budget, self._dials.max_seqs = (message.token_budget, message.max_seqs)
                     case Call(action):
                         self._writer.write(frame(Answer(await self._call(action))))
@@ -77,11 +93,13 @@ class Server:
         reading, busy = self._probe.read(), bool(self._running)
         reading.queue, reading.running = dials.waiting * busy, dials.running * busy
         reading.kv = round(dials.kv * busy, 3)
-        room = (dials.steps - before.steps) * max(dials.token_budget, before.token_budget)
+        budget = max(dials.token_budget, before.token_budget) or dials.most_token_budget
+        room = (dials.steps - before.steps) * budget
         reading.occupancy = round((dials.step_tokens - before.step_tokens) / room, 4) if room else 0.0
         if dials.emulated_bytes:
-            reading.gpu = round(min((dials.emulated_busy_s - before.emulated_busy_s) / seconds, 1.0), 2)
-            reading.gpu_gib = round(dials.emulated_bytes / GIB, 1)
+            use = min((dials.emulated_busy_s - before.emulated_busy_s) / seconds, 1.0)
+            card = CardReading(gpu=round(use, 2), gpu_gib=round(dials.emulated_bytes / GIB, 1))
+            add_cards(reading, [card] * self._launch.cards)
         return reading
 
     async def _call(self, action: str) -> bool:
@@ -92,7 +110,7 @@ class Server:
             return await self._engine.wake_up()
         self._unpacker, self._resetting = Unpacker(), True
         try:
-            return await self._engine.reset_prefix_cache()
+            return await self._engine.reset_prefix_cache(reset_connector=True)
         finally:
             self._resetting = False
 
@@ -120,20 +138,28 @@ class Server:
             params, options = SamplingParams(max_tokens=job.max_tokens, skip_clone=True, **sampling), {}
         streamed = params.output_kind == RequestOutputKind.DELTA
         if not streamed:
-            params.output_kind, params.stream_interval = RequestOutputKind.CUMULATIVE, FIRST_AND_LAST
-        choices: dict[int, Any] = {}
+            report_first_and_last(params)
+        whole: RequestOutput | None = None
         async for output in self._engine.generate(prompt, params, str(job.number), **options):
-            if not choices:
+            if whole is None:
+                whole = output
                 self._report().firsts.append((job.number, output.num_cached_tokens))
-            choices.update((choice.index, choice) for choice in output.outputs)
-            if streamed or output.finished:
-                sent = output.outputs if streamed else [choices[index] for index in sorted(choices)]
-                done.output_tokens += sum(len(choice.token_ids) for choice in sent)
-                if job.native:
-                    piece = native.encode_piece(sent, output.prompt_logprobs, output.finished)
-                    self._report().pieces.append((job.number, piece))
-                else:
-                    done.text = sent[0].text
+            elif not streamed:
+                whole.add(output, aggregate=True)
+            if streamed:
+                self._pass_on(job, output, done)
+        if whole and not streamed:
+            self._pass_on(job, whole, done)
+
+    def _pass_on(self, job: Job, output: RequestOutput, done: Done) -> None:
+        choices = sorted(output.outputs, key=lambda choice: choice.index)
+        done.output_tokens += sum(len(choice.token_ids) for choice in choices)
+        if job.native:
+            self._report().pieces.append(
+                (job.number, native.encode_piece(choices, output.prompt_logprobs, output.finished))
+            )
+        else:
+            done.text += choices[0].text
 
     def _report(self) -> Progress:
         """The report that leaves at the end of this turn of the loop, with all that one step produced."""

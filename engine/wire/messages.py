@@ -6,8 +6,7 @@ from msgspec import Struct, field
 
 from flametune.engine.measure.events import Reading
 
-# Both ends tokenize this at start-up, to show that they agree.
-TOKENIZER_PROBE = "The pool's 12,345 ids:\n\n naïve 你好 <b>"
+Action = Literal["reset", "sleep", "wake"]
 
 
 class Message(Struct, tag=True, array_like=True, gc=False):
@@ -28,19 +27,28 @@ class Job(Struct, array_like=True, omit_defaults=True, gc=False):
     shared: int = 0
 
 
-class Launch(Message):
-    """Everything that a shard needs in order to start."""
+class Launch(Message, kw_only=True):
+    """Everything that an engine needs in order to start."""
 
     pool_id: str
     index: int
     shards: int
+    cards: int
     device: str
     profile: str
     flags: list[str]
     # The limits must reach these, even if vLLM's own for the card are lower.
     at_least: dict[str, int]
-    needed_bytes: int
+    # What it will need of /dev/shm.
+    shared_bytes: int
     hang_s: float
+
+
+class Opened(Struct):
+    """What the machine of a shard says once its process runs."""
+
+    log: str
+    advice: list[str]
 
 
 class Batch(Message):
@@ -52,14 +60,17 @@ class Abort(Message):
     number: int
 
 
-class Tune(Message):
+class Knobs(Message):
+    """The knobs that take effect inside a shard. A limit of 0 leaves vLLM's own in force."""
+
     gc_freeze: bool
     token_budget: int
     max_seqs: int
+    hang_s: float
 
 
 class Call(Message):
-    action: Literal["reset", "sleep", "wake"]
+    action: Action
 
 
 class Stage(Message):
@@ -67,11 +78,13 @@ class Stage(Message):
 
 
 class Ready(Message):
-    card: str
-    kv_blocks: int
-    block_size: int
-    limits: dict[str, int]
-    probe: list[int]
+    """What a shard offers, as far as it can tell."""
+
+    card: str | None = None
+    kv_tokens: int | None = None
+    limits: dict[str, int] = field(default_factory=dict)
+    # The lowest and the highest value that the engine can run a knob at.
+    ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
 
 
 class Done(Struct, array_like=True, gc=False):
@@ -107,5 +120,5 @@ class Down(Message):
     bad_input: bool = False
 
 
-ToShard = Launch | Batch | Abort | Tune | Call
+ToShard = Launch | Batch | Abort | Knobs | Call
 FromShard = Stage | Ready | Progress | Pulse | Answer | Down
