@@ -15,13 +15,13 @@ from pathlib import Path
 from typing import Any
 
 from flametune.engine import api
-from flametune.engine.devices.environment import PRIVATE
 from flametune.engine.devices.plugin.profiles import BANDWIDTH_SHARE, COMPUTE_SHARE, PROFILES
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.measure.results import Comparison
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.schema import Settings, Step
+from flametune.engine.variables import PRIVATE
 
 Overrides = dict[str, Any]
 BIN = Path(sys.executable).parent

@@ -17,15 +17,15 @@ from flametune.engine.experiment.rig import Outputs, Rig
 from flametune.engine.measure.events import Listener, Loaded
 from flametune.engine.measure.meter import Outcome
 from flametune.engine.measure.results import Capacity, Comparison, Search, Summary
-from flametune.engine.model.tokenizer import Chat
-from flametune.engine.pool.backends import backend
-from flametune.engine.pool.base import Flight
+from flametune.engine.model.tokenizer import Chat, Prompt
+from flametune.engine.pool.flight import Flight
+from flametune.engine.pool.knobs import knobs_of
 from flametune.engine.serve.options import Endpoint
 from flametune.engine.settings.knobs import KNOBS, Value
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import load_preset, to_table, with_tuning
 from flametune.engine.settings.schema import Preset, Settings, Step
-from flametune.engine.workload.request import Prompt, Request
+from flametune.engine.workload.request import Request
 
 __all__ = ["Endpoint", "InputError", "LivePool", "RunError", "compare", "load_preset", "open_pool", "run", "serve"]
 
@@ -185,6 +185,6 @@ def _loaded(preset: Source) -> Preset:
 def _require_knobs(settings: Settings, overrides: Overrides, where: str) -> None:
     """A knob that the back end lacks would otherwise be compared with itself."""
     for name in (key.removeprefix("tuning.") for key in overrides):
-        if name in KNOBS and name not in backend(settings.pool.backend).knobs:
+        if name in KNOBS and name not in knobs_of(settings.pool):
             hint = f"; set pool.{KNOBS[name].limit}" if KNOBS[name].limit else ""
             raise InputError(f"{where}: back end {settings.pool.backend} has no knob {name}{hint}.")

@@ -71,36 +71,40 @@ async def burst(live, **changes):
     return await run_burst(live.rig, override(live.rig.pools.uses[0], SMALL | changes), "test")
 
 
-def in_own_network(test_file, name):
-    """Run one test again where only loopback exists. Returns False once it is running there."""
+async def in_own_network(request, variables=None):
+    """Run this test again where only loopback exists. Returns False once it is running there."""
     if os.environ.get("ONLY_LOOPBACK"):
         assert [name for _, name in socket.if_nameindex() if psutil.net_if_stats()[name].isup] == ["lo"]
         return False
-    namespace = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
-    inside = [
-        "sh",
-        "-c",
-        'ip link set lo up && exec "$@"',
-        "sh",
-        sys.executable,
-        "-m",
-        "pytest",
-        "-q",
-        "--tb=short",
-        "--show-capture=no",
-        f"{test_file}::{name}",
-    ]
-    environment = {**os.environ, "ONLY_LOOPBACK": "1", "HF_HUB_OFFLINE": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
-    done = subprocess.run(namespace + inside, env=environment, capture_output=True, text=True, timeout=600)
-    assert done.returncode == 0 and "1 passed" in done.stdout, done.stdout[-6000:] + done.stderr[-2000:]
+    assert "1 passed" in await pytest_in_own_network([request.node.nodeid], variables)
     return True
+
+
+async def pytest_in_own_network(arguments, variables=None):
+    namespace = ["unshare", "--net"] + ([] if os.geteuid() == 0 else ["--map-root-user"])
+    with_loopback = ["sh", "-c", 'ip link set lo up && exec "$@"', "sh"]
+    test = [sys.executable, "-m", "pytest", "-q", "--tb=short", "--show-capture=no", *arguments]
+    environment = {**os.environ, "ONLY_LOOPBACK": "1", "HF_HUB_OFFLINE": "1", "PATH": f"{os.environ['PATH']}:/usr/sbin"}
+    done = await asyncio.to_thread(
+        subprocess.run,
+        namespace + with_loopback + test,
+        env=environment | (variables or {}),
+        cwd=ROOT,
+        capture_output=True,
+        text=True,
+        timeout=900,
+    )
+    assert done.returncode == 0, done.stdout[-6000:] + done.stderr[-2000:]
+    return done.stdout
 
 
 class StandInServer:
     """Speaks just enough of the OpenAI protocol, and remembers what it was asked."""
 
-    def __init__(self, delay=0.0, key=None, salts=False):
-        self.delay, self.key, self.salts = delay, key, salts
+    def __init__(self, delay=0.0, key=None, salts=False, answer=None, models=("stand-in",), port=None):
+        """`answer(request, body)` may return a response in place of the usual one."""
+        self.delay, self.key, self.salts, self.answer, self.models = delay, key, salts, answer, models
+        self.port = port or free_port()
         self.requests, self.paths, self.open, self.most_open, self._seen = [], [], 0, 0, set()
 
     async def __aenter__(self):
@@ -108,8 +112,8 @@ class StandInServer:
         app.router.add_route("*", "/{path:.*}", self._answer)
         self._runner = web.AppRunner(app, shutdown_timeout=0.1)
         await self._runner.setup()
-        await web.TCPSite(self._runner, "127.0.0.1", port := free_port()).start()
-        self.url = f"http://127.0.0.1:{port}"
+        await web.TCPSite(self._runner, "127.0.0.1", self.port).start()
+        self.url = f"http://127.0.0.1:{self.port}"
         return self
 
     async def __aexit__(self, *_):
@@ -120,9 +124,16 @@ class StandInServer:
         if self.key and request.headers.get("Authorization") != f"Bearer {self.key}":
             return web.Response(status=401)
         if request.path == "/v1/models":
-            return web.json_response({"data": [{"id": "stand-in"}]})
+            listing = {"data": [{"id": name, "max_model_len": 4096} for name in self.models]}
+            return web.json_response(listing, status=200 if self.models else 404)
+        if request.path == "/metrics":
+            return web.Response(text='vllm:cache_config_info{engine="0",kv_cache_size_tokens="6400"} 1.0\n')
+        if request.path == "/reset_prefix_cache":
+            return web.json_response({"success": request.query.get("reset_external") == "true"})
         body = await request.json()
         self.requests.append((time.monotonic(), body))
+        if self.answer and (answer := await self.answer(request, body)) is not None:
+            return answer
         if "REFUSE" in str(body.get("prompt")):
             return web.Response(status=400, text=f"no: {body['prompt']}")
         self.open += 1
@@ -137,4 +148,8 @@ class StandInServer:
         }
         self._seen.add(identity)
         events = [{"choices": [{"text": "hi", "finish_reason": "length"}]}, {"choices": [], "usage": usage}]
-        return web.Response(text="".join(f"data: {json.dumps(event)}\r\n\r\n" for event in events) + "data: [DONE]\n\n")
+        return stream_of(*events)
+
+
+def stream_of(*events):
+    return web.Response(text="".join(f"data: {json.dumps(event)}\r\n\r\n" for event in events) + "data: [DONE]\n\n")

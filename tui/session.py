@@ -21,7 +21,7 @@ from flametune.engine.measure.recording import Journal, Recorder
 from flametune.engine.measure.units import number, plain, share
 
 if TYPE_CHECKING:
-    from flametune.engine.pool.base import Flight
+    from flametune.engine.pool.flight import Flight
 
 T = TypeVar("T")
 

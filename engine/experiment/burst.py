@@ -29,7 +29,7 @@ async def run_burst(
     ceiling = load.reusable_tokens / load.prompt_tokens if load.prefixes_known else None
     rig.tell(Began(name, load.runnable, ceiling))
     with (
-        rig.meter.tally(pool.plan.shards, rig.settings.slo) as tally,
+        rig.meter.tally(pool.size, rig.settings.slo) as tally,
         contextlib.nullcontext() if mode == "burst" else windows(rig, name),
     ):
         try:

@@ -1,14 +1,14 @@
 """What a workload holds, and what that means for the knobs, with no engine."""
 
 import functools
+from dataclasses import replace
 
 import numpy as np
 
 from flametune.engine.devices.plugin.profiles import CPU_KV_BYTES
 from flametune.engine.measure.meter import spread
 from flametune.engine.measure.results import Inspection
-from flametune.engine.model.shape import GIB
-from flametune.engine.model.tokenizer import Tokenizer
+from flametune.engine.model.shape import GIB, LLAMA, LLAMA_SHAPE, SMALL_MODEL
 from flametune.engine.pool.plan import imagine_plan
 from flametune.engine.settings.schema import Settings
 from flametune.engine.workload.source import Workload
@@ -19,11 +19,17 @@ CURVE_POINTS = 120
 def inspect_workload(settings: Settings) -> Inspection:
     pool = settings.pool
     plan, card = imagine_plan(pool)
-    tokenizer = functools.cache(lambda: Tokenizer(plan.tokenizer, pool.vllm))
-    load = Workload(settings.workload, plan.context, plan.shape.vocabulary, tokenizer, plan.kv_block)
+    if plan.model == LLAMA and not pool.model:
+        # No weights are loaded here, so the default model needs no account.
+        plan = replace(plan, model=LLAMA_SHAPE, tokenizer=pool.tokenizer or SMALL_MODEL)
+    plan = plan.with_shape()
+    assert plan.shape
+    load = Workload(
+        settings.workload, plan.context, plan.vocabulary, functools.cache(plan.load_tokenizer), plan.kv_block
+    )
     width = 4 if plan.device == "cpu" else 1 if str(pool.vllm.get("kv_cache_dtype")).startswith("fp8") else 2
-    token_gib = plan.shape.kv_values * width / GIB
-    left = CPU_KV_BYTES if plan.device == "cpu" else max(card.kv_bytes(plan.shape), GIB)
+    token_gib = max(plan.shape.kv_values, 1) * width / GIB
+    left = CPU_KV_BYTES if plan.device == "cpu" else max(card.kv_bytes(plan.shape, plan.cards) * plan.cards, GIB)
     pool_gib = plan.shards * (pool.kv_gib or left / GIB)
 
     def reuse_at(gib: float) -> float:

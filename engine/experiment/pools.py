@@ -3,15 +3,17 @@
 import asyncio
 import gc
 from collections.abc import Sequence
+from dataclasses import replace
 
-from flametune.engine.errors import RunError
-from flametune.engine.measure.events import Listener, Staged
+from flametune.engine.errors import InputError, RunError
+from flametune.engine.measure.events import Listener, Noted, Staged
 from flametune.engine.measure.meter import Meter
 from flametune.engine.model.tokenizer import Tokenizer
 from flametune.engine.pool.backends import backend
-from flametune.engine.pool.base import Pool
-from flametune.engine.pool.plan import Plan, make_plan
-from flametune.engine.settings.schema import Settings
+from flametune.engine.pool.knobs import schedules
+from flametune.engine.pool.plan import Plan
+from flametune.engine.pool.pool import Pool
+from flametune.engine.settings.schema import PoolSettings, Settings
 
 
 class Pools:
@@ -34,55 +36,79 @@ class Pools:
     def expect(self, uses: Sequence[Settings]) -> None:
         """Replace the settings to come."""
         self.uses = list(uses)
-        if self.current and not self.current.suits([use.tuning for use in uses]):
-            # Without its plan, the pool is closed as soon as another is used.
-            self._forget(self.current.plan)
 
     async def plan(self, settings: Settings) -> Plan:
         for plan in self._plans:
             if plan.settings == settings.pool:
                 return plan
-        tunings = [use.tuning for use in (*self.uses, settings) if use.pool == settings.pool]
-        kind = backend(settings.pool.backend)
-        plan = await asyncio.to_thread(lambda: make_plan(settings.pool, kind.count_gpus(settings.pool), tunings))
+        schedules(settings.pool)  # It refuses a scheduler that the back end cannot have.
+        plan = await asyncio.to_thread(backend(settings.pool.backend).plan, settings.pool)
+        if settings.pool.model not in (None, plan.name):
+            self._tell(Noted(f"The servers have {plan.name}, so that is measured, and not pool.model.", problem=True))
         self._plans.append(plan)
         return plan
 
     def tokenizer(self, plan: Plan) -> Tokenizer:
-        key = f"{plan.tokenizer} {plan.settings.vllm}"
+        key = f"{plan.model} {plan.tokenizer} {plan.settings.vllm}"
         if key not in self._tokenizers:
-            self._tokenizers[key] = Tokenizer(plan.tokenizer, plan.settings.vllm)
+            self._tokenizers[key] = plan.load_tokenizer()
         return self._tokenizers[key]
 
     async def use(self, settings: Settings) -> Pool:
         """Put the pool of these settings on the cards."""
-        plan = await self.plan(settings)
-        pool = next((pool for pool in self._started if pool.plan is plan), None)
+        pool = next((pool for pool in self._started if pool.plan.settings == settings.pool), None)
+        if pool and not pool.suits(use.tuning for use in self._uses_of(settings.pool)):
+            await self._close(pool)
+            pool = None
         if pool and pool is self.current:
             return pool
-        previous, self.current = self.current, None
-        if previous and self._turns:
-            await previous.sleep()
-        elif previous:
-            await self._close(previous)
+        plan = await self.plan(settings)
+        await self._make_room(plan)
         if pool:
             await pool.wake()
         else:
-            pool = await self._start(plan, previous if self._turns else None)
+            pool = await self._start_or_stop_sleeping(plan, settings)
         self.current = pool
         self._tell(pool.describe())
         return pool
 
     async def close(self) -> None:
-        await asyncio.shield(asyncio.gather(*(pool.close() for pool in self._started)))
+        await asyncio.shield(asyncio.gather(*map(self._close, list(self._started))))
 
-    async def _start(self, plan: Plan, other: Pool | None) -> Pool:
-        plan.sleeps = self._turns and any(use.pool != plan.settings for use in self.uses)
-        if other and plan.device == "gpu" and plan.sizes_kv_like(other.plan):
-            plan.kv_blocks = other.kv_blocks
+    def _uses_of(self, pool: PoolSettings) -> list[Settings]:
+        return [use for use in self.uses if use.pool == pool]
+
+    async def _make_room(self, plan: Plan) -> None:
+        previous, self.current = self.current, None
+        if previous and self._may_sleep(previous, plan):
+            await previous.sleep()
+        elif previous:
+            await self._close(previous)
+
+    def _may_sleep(self, pool: Pool, following: Plan) -> bool:
+        """On GPUs, a pool is closed and started again where its sleep would leave the next one no place."""
+        if not self._turns or pool.plan.device != "gpu":
+            return self._turns
+        same_cluster = pool.backend.keeps_places and pool.plan.settings.backend == following.settings.backend
+        return pool.plan.sleeps and pool.backend.can_sleep and not same_cluster
+
+    async def _start_or_stop_sleeping(self, plan: Plan, settings: Settings) -> Pool:
+        """Sleeping costs a share of each card, which a large model may need."""
+        sleeps = self._turns and any(use.pool != plan.settings for use in self.uses)
+        plan = replace(plan, uses=(settings, *self._uses_of(settings.pool)), sleeps=sleeps)
+        try:
+            return await self._start(plan)
+        except RunError as error:
+            if not sleeps or plan.device != "gpu" or isinstance(error, InputError):
+                raise
+            self._tell(Noted("With no room to sleep, the pools take turns by restarting.", detail=str(error)))
+        self._turns = False
+        await self.close()
+        return await self._start(replace(plan, sleeps=False))
+
+    async def _start(self, plan: Plan) -> Pool:
         self._tell(Staged("starting the engines"))
-        tokenizer = await asyncio.to_thread(self.tokenizer, plan)
-        pool = backend(plan.settings.backend)(plan, tokenizer, self._meter, self._tell)
+        pool = Pool(plan, await asyncio.to_thread(self.tokenizer, plan), self._meter, self._tell)
         self._started.append(pool)
         self._tell(pool.describe())
         try:
@@ -97,8 +123,6 @@ class Pools:
 
     async def _close(self, pool: Pool) -> None:
         self._started.remove(pool)
-        self._forget(pool.plan)
+        if pool is self.current:
+            self.current = None
         await asyncio.shield(pool.close())
-
-    def _forget(self, plan: Plan) -> None:
-        self._plans = [other for other in self._plans if other is not plan]

@@ -21,7 +21,7 @@ def publish(
         cold=pool.cold,
         seconds=seconds,
         skipped=skipped,
-        embedded=pool.embedded,
+        embedded=pool.backend.embedded,
     )
     if tally.failed:
         rig.tell(Noted(f"{tally.failed:,} requests failed.", problem=True, detail=tally.error))

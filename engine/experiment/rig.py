@@ -11,7 +11,8 @@ from flametune.engine.experiment.stream import Stream
 from flametune.engine.experiment.warm_up import WarmUp
 from flametune.engine.experiment.workloads import Workloads
 from flametune.engine.measure.events import Listener, Staged, Tuned
-from flametune.engine.pool.base import Flight, Pool
+from flametune.engine.pool.flight import Flight
+from flametune.engine.pool.pool import Pool
 from flametune.engine.settings.knobs import Tuning, Value
 from flametune.engine.settings.schema import Settings
 

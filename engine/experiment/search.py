@@ -50,7 +50,7 @@ class Searcher:
         start = pool.values()
         self._rig.tune(Tuning())
         defaults = pool.values()
-        space = {name: KNOBS[name].reach(pool.limits) for name in KNOBS if name in pool.knobs}
+        space = {name: KNOBS[name].reach(pool.knobs.limits) for name in KNOBS if name in pool.knobs.names}
         journal = self._journal()
         await self._explore(journal, space, defaults, trials or 10**9, clock.now() + 60 * (minutes or 10**9))
         if (best := self._best()) is None:

@@ -12,7 +12,7 @@ from flametune.engine.experiment.pools import Pools
 from flametune.engine.measure.events import TICK_S, AnyEvent, Listener, Noted
 from flametune.engine.measure.listener import SafeListener
 from flametune.engine.measure.meter import Meter
-from flametune.engine.pool.base import Pool
+from flametune.engine.pool.pool import Pool
 
 log = logging.getLogger(__name__)
 

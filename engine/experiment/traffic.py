@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 
 from flametune.engine import clock
 from flametune.engine.measure.meter import Outcome
-from flametune.engine.pool.base import Flight, Pool
+from flametune.engine.pool.flight import Flight
+from flametune.engine.pool.pool import Pool
 from flametune.engine.workload.request import Request
 
 # While the generator is behind, it still lets the loop turn this often.

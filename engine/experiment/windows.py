@@ -17,7 +17,7 @@ def windows(rig: Rig, name: str) -> AbstractContextManager[None]:
 
 async def _measure(rig: Rig, name: str) -> None:
     while True:
-        with rig.meter.tally(rig.pool.plan.shards, rig.settings.slo) as tally:
+        with rig.meter.tally(rig.pool.size, rig.settings.slo) as tally:
             await asyncio.sleep(WINDOW_S)
         if tally.finished:
             publish(rig, tally, name=name, kind="window", seconds=clock.now() - tally.began)

@@ -21,13 +21,13 @@ class Workloads:
 
     async def get(self, settings: Settings) -> Workload:
         plan = await self._pools.plan(settings)
-        key = (settings.workload, plan.context, plan.tokenizer, plan.settings.vllm.get("chat_template"))
+        key = (settings.workload, plan.context, plan.tokenizer, plan.model, str(plan.settings.vllm))
         if key not in self._read:
             load = await asyncio.to_thread(
                 Workload,
                 settings.workload,
                 context=plan.context,
-                vocabulary=plan.shape.vocabulary,
+                vocabulary=plan.vocabulary,
                 tokenizer=functools.partial(self._pools.tokenizer, plan),
                 kv_block=plan.kv_block,
             )

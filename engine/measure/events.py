@@ -30,6 +30,12 @@ class State(StrEnum):
     STOPPED = "stopped"
 
 
+class CardReading(Struct, omit_defaults=True, gc=False):
+    gpu: float | None = None
+    gpu_gib: float | None = None
+    power_w: float | None = None
+
+
 class Reading(Struct, omit_defaults=True, gc=False):
     """One shard's state. Shares run from 0 to 1, and `cpu` counts cores."""
 
@@ -42,6 +48,8 @@ class Reading(Struct, omit_defaults=True, gc=False):
     power_w: float | None = None
     cpu: float | None = None
     host_gib: float | None = None
+    # Each card of a shard that has several.
+    cards: list[CardReading] = field(default_factory=list)
 
 
 class Event(Struct, tag_field="event", kw_only=True):
@@ -66,10 +74,16 @@ class Planned(Event, tag="planned"):
     shards: int
     limits: dict[str, int] = field(default_factory=dict)
     kv_tokens: int | None = None
+    # Of each shard.
+    cards: int = 1
+
+    @property
+    def layout(self) -> str:
+        return f"{self.shards} × {self.card}" if self.cards == 1 else f"{self.shards} × {self.cards} {self.card}"
 
     @property
     def hardware(self) -> str:
-        return f"{self.shards} × {self.card}" + (" (EMULATED)" if self.emulated else "")
+        return self.layout + (" (EMULATED)" if self.emulated else "")
 
 
 class Staged(Event, tag="staged"):

@@ -13,21 +13,23 @@ from msgspec import Struct, msgpack
 
 from flametune.engine.errors import RunError
 from flametune.engine.pool.backends.local import LocalLink
+from flametune.engine.wire.messages import Launch, Opened
 
 # The pool polls twice a second. Flame does not notice that a client is gone, so this is how we do.
 LEASE_S = 8
 
 
-class Exchange(Struct, array_like=True):
-    index: int
-    count: int
-    data: bytes
-    wait_s: float
+class Exchange(Struct, array_like=True, omit_defaults=True):
+    data: bytes = b""
+    wait_s: float = 0
+    # The first task of a session, and the last.
+    launch: Launch | None = None
+    leave: bool = False
 
 
 class Reply(Struct, array_like=True):
     data: bytes = b""
-    log: str = ""
+    opened: Opened | None = None
     error: str = ""
 
 
@@ -54,14 +56,17 @@ class Worker(FlameService):  # type: ignore[misc]
             asyncio.run_coroutine_threadsafe(link.close(), self._loop).result()
 
     async def _exchange(self, exchange: Exchange) -> Reply:
-        if exchange.count == 0:
-            self._link = LocalLink(exchange.index)
-            await self._link.open()
-            return Reply(log=self._link.remote_log)
-        if self._link is None:
-            return Reply(error="Flame replaced its worker")
-        self._link.send(exchange.data)
         try:
+            if exchange.launch:
+                self._link = LocalLink(names_host=True)
+                return Reply(opened=await self._link.open(exchange.launch))
+            if self._link is None:
+                return Reply(error="Flame replaced its worker")
+            if exchange.leave:
+                link, self._link = self._link, None
+                await link.close()
+                return Reply()
+            self._link.send(exchange.data)
             async with asyncio.timeout(exchange.wait_s):
                 return Reply(await self._link.receive())
         except TimeoutError:

@@ -6,7 +6,6 @@ from typing import Any
 from fastapi import FastAPI, Response
 from prometheus_client import CONTENT_TYPE_LATEST
 from vllm.config import VllmConfig
-from vllm.engine.arg_utils import AsyncEngineArgs
 from vllm.entrypoints.launchers.api_server.app_state import init_app_state
 from vllm.entrypoints.openai.chat_completion.api_router import router as chat_routes
 from vllm.entrypoints.openai.completion.api_router import router as completion_routes
@@ -14,25 +13,14 @@ from vllm.entrypoints.openai.models.api_router import router as model_routes
 from vllm.entrypoints.serve.exception_handling.register import init_exception_handler
 from vllm.exceptions import VLLMValidationError
 
-from flametune.engine.pool.base import Flight, Pool
+from flametune.engine.pool.flight import Flight
+from flametune.engine.pool.pool import Pool
 from flametune.engine.serve.capture import Capture
 from flametune.engine.serve.client import SALT, PoolClient
 from flametune.engine.serve.metrics import Metrics
-from flametune.engine.shard.arguments import parse_flags
 
 # Fields that vLLM accepts, but whose effect would not reach a shard or come back from it.
 UNSUPPORTED = ("kv_transfer_params", "ec_transfer_params", "kv_hints", "prompt_embeds", "prompt_logprob_token_ids")
-
-
-def configure(pool: Pool) -> tuple[Namespace, VllmConfig]:
-    arguments = parse_flags(pool.plan.flags())
-    engine = AsyncEngineArgs.from_cli_args(arguments)
-    model = engine.create_model_config()
-    # This process loads no weights, so it need not support their format.
-    model.quantization = None
-    return arguments, VllmConfig(
-        model_config=model, structured_outputs_config=engine.create_structured_outputs_config()
-    )
 
 
 async def build_app(pool: Pool, arguments: Namespace, config: VllmConfig, capture: Capture | None) -> FastAPI:
@@ -55,7 +43,7 @@ async def build_app(pool: Pool, arguments: Namespace, config: VllmConfig, captur
 
     @app.get("/health")
     async def health() -> Response:
-        return Response(status_code=200 if pool.healthy else 503)
+        return Response(status_code=200 if pool.shards else 503)
 
     @app.get("/metrics")
     async def prometheus() -> Response:

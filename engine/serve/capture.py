@@ -2,20 +2,20 @@
 
 import hashlib
 import secrets
-import time
 
 import numpy as np
 import orjson
 
+from flametune.engine import clock
 from flametune.engine.measure.recording import Journal
-from flametune.engine.pool.base import Flight
+from flametune.engine.pool.flight import Flight
 
 BLOCK_TOKENS = 64
 
 
 class Capture:
     def __init__(self, journal: Journal) -> None:
-        self._journal, self._began = journal, time.monotonic()
+        self._journal, self._began = journal, clock.now()
         # The key is never written down, so nobody can test a guessed prompt against the trace.
         self._key = secrets.token_bytes(32)
 

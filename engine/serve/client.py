@@ -12,9 +12,11 @@ from vllm.config import VllmConfig
 from vllm.exceptions import GenerationError, VLLMValidationError
 from vllm.renderers import renderer_from_config
 
+from flametune.engine import clock
 from flametune.engine.measure.meter import Outcome
 from flametune.engine.model.tokenizer import Text
-from flametune.engine.pool.base import Flight, Pool
+from flametune.engine.pool.flight import Flight
+from flametune.engine.pool.pool import Pool
 from flametune.engine.wire import native
 from flametune.engine.workload.request import Request
 
@@ -52,7 +54,7 @@ class PoolClient:
         except OverflowError:
             raise VLLMValidationError("A token id is out of vocabulary.", parameter="prompt") from None
         pieces: asyncio.Queue[bytes | None] = asyncio.Queue()
-        outcome = Outcome(time.monotonic() - max(time.time() - prompt.get("arrival_time", time.time()), 0))
+        outcome = Outcome(clock.now() - max(time.time() - prompt.get("arrival_time", time.time()), 0))
         flight = Flight(
             Request(request_id, tokens, params.max_tokens or 1, salt=prompt.get("cache_salt")),
             outcome,
@@ -85,7 +87,7 @@ class PoolClient:
         if not (plain and self._pool.tuning.tokenize_once):
             return await self._tokenize_whole(prompt, params)
         text = Text(prompt["prompt"], params.add_special_tokens, SALT.get())
-        [ids] = await self._pool.tokenizer.encode_soon([text])
+        [ids] = await self._pool.tokenizer.in_turn(self._pool.tokenizer.encode, [text])
         # vLLM stops one token past the limit, and words its refusal by that count.
         kept = ids[: params.get_encode_kwargs()["max_length"]].tolist()
         return self.renderer._build_tokens_prompt(kept, prompt), False

@@ -4,7 +4,7 @@ from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, gene
 
 from flametune.engine.measure.events import Reading
 from flametune.engine.measure.meter import Outcome
-from flametune.engine.pool.base import Pool
+from flametune.engine.pool.pool import Pool
 
 BUCKETS = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300)
 
@@ -38,6 +38,6 @@ class Metrics:
         self._shards.clear()
         for index, reading in enumerate(self._pool.readings()):
             for name in Reading.__struct_fields__:
-                if (value := getattr(reading, name)) is not None:
+                if isinstance(value := getattr(reading, name), int | float):
                     self._shards.labels(index, name).set(value)
         return generate_latest(self._registry)

@@ -7,16 +7,16 @@ import importlib
 import os
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import uvicorn
 
-from flametune.engine.devices.environment import PRIVATE
-from flametune.engine.devices.plugin import DEVICE
 from flametune.engine.errors import InputError
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.experiment.windows import windows
 from flametune.engine.measure.events import TICK_S, Noted, Staged, State
 from flametune.engine.measure.recording import Journal
+from flametune.engine.model.reading import read_model, vllm_here
 from flametune.engine.pool.backends import backend
 from flametune.engine.serve.capture import Capture
 from flametune.engine.serve.gate import Gate
@@ -31,18 +31,19 @@ class Server(uvicorn.Server):
         yield
 
 
+def _import_routes() -> Any:
+    with vllm_here():
+        return importlib.import_module("flametune.engine.serve.app")
+
+
 async def serve(rig: Rig, settings: Settings, endpoint: Endpoint, stop: asyncio.Event) -> None:
     if not backend(settings.pool.backend).embedded:
         raise InputError(f"Back end {settings.pool.backend} is a server already; serve needs local, ray or flame.")
     with endpoint.bind() as bound, contextlib.ExitStack() as closing:
         pool = await rig.use(settings)
         rig.tell(Staged("loading vLLM's OpenAI routes"))
-        # This process only renders prompts, so on every device vLLM is kept off the GPUs here.
-        os.environ.update({**PRIVATE, DEVICE: "emulated"})
-        os.environ.setdefault("VLLM_LOGGING_STREAM", "ext://sys.stderr")
-        os.environ.setdefault("VLLM_LOGGING_LEVEL", "WARNING")
-        routes = await asyncio.to_thread(importlib.import_module, "flametune.engine.serve.app")
-        arguments, config = await asyncio.to_thread(routes.configure, pool)
+        arguments, config = await asyncio.to_thread(read_model, tuple(pool.plan.flags()))
+        routes = await asyncio.to_thread(_import_routes)
         capture = None
         if endpoint.capture:
             journal = Journal(Path(endpoint.capture), rig.tell, replace=endpoint.replace)

@@ -23,6 +23,11 @@ FIELDS: dict[str, Any] = {
 PATHS = ("workload.file", "workload.questions_file")
 FOLDERS_OR_NAMES = ("pool.model", "pool.tokenizer")
 SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
+MAX_CARDS = 1024
+# vLLM's short forms, which would otherwise get past the checks on the long ones.
+SHORT_NAMES = {"tp": "tensor_parallel_size", "pp": "pipeline_parallel_size", "dp": "data_parallel_size"}
+# Over `http`, setting one of these is asking for the scheduler.
+SCHEDULING = ("tuning.order", "tuning.placement")
 
 # Engine arguments that a preset may not pass through, with what to do instead.
 RESERVED = {
@@ -35,7 +40,10 @@ RESERVED = {
     "hf_token": "put it in the HF_TOKEN variable, since presets are saved and recorded",
     "api_key": "put it in the FLAMETUNE_API_KEY variable, since presets are saved and recorded",
     **dict.fromkeys(("host", "port", "uds", "scheduler_cls", "config"), "remove it"),
-    **{f"{kind}_parallel_size": "a shard is one GPU; set pool.shards" for kind in ("tensor", "pipeline", "data")},
+    "data_parallel_size": "set pool.shards",
+    **dict.fromkeys(("pipeline_parallel_size", "prefill_context_parallel_size"), "set pool.vllm.tensor_parallel_size"),
+    "nnodes": "the cards of a shard are on one node, so remove it",
+    "device_ids": "choose the cards with CUDA_VISIBLE_DEVICES",
 }
 
 
@@ -73,7 +81,7 @@ def override(settings: Settings, overrides: Mapping[str, Any], where: str = "--s
         except msgspec.ValidationError:
             raise InputError(f"{where}: {key} = {value!r:.80} {_expected(key, value)}.") from None
         if key == "pool.vllm":
-            value = settings.pool.vllm | {name.lstrip("-").replace("-", "_"): v for name, v in value.items()}
+            value = settings.pool.vllm | {_engine_argument(name): v for name, v in value.items()}
             value = {name: given for name, given in value.items() if given is not None}
         elif value and key in PATHS + FOLDERS_OR_NAMES:
             path = os.path.abspath(folder / os.path.expanduser(value))
@@ -81,9 +89,17 @@ def override(settings: Settings, overrides: Mapping[str, Any], where: str = "--s
         section, name = key.split(".")
         changed = structs.replace(getattr(settings, section), **{name: value})
         settings = structs.replace(settings, **{section: changed})
+    asks = any(_full_key(given, where) in SCHEDULING for given in overrides)
+    if asks and settings.pool.backend == "http" and settings.pool.scheduler is None:
+        settings = structs.replace(settings, pool=structs.replace(settings.pool, scheduler=True))
     if problem := _conflict(settings):
         raise InputError(f"{where}: {problem}.")
     return settings
+
+
+def _engine_argument(given: str) -> str:
+    name = given.lstrip("-").replace("-", "_")
+    return SHORT_NAMES.get(name, name)
 
 
 def _full_key(key: str, where: str) -> str:
@@ -146,6 +162,9 @@ def _conflict(settings: Settings) -> str | None:
             return f"tuning.{knob.name} = {value} is above pool.{knob.limit} = {limit}; raise the limit"
     for name in pool.vllm.keys() & RESERVED.keys():
         return f"pool.vllm.{name} cannot be passed through; {RESERVED[name]}"
+    cards = pool.vllm.get("tensor_parallel_size", 1)
+    if type(cards) is not int or not 1 <= cards <= MAX_CARDS:
+        return f"pool.vllm.tensor_parallel_size = {cards!r:.40} must be a whole number from 1 to {MAX_CARDS}"
     for url in pool.urls:
         if not url.startswith(("http://", "https://")):
             return f"pool.urls holds {url!r}, which must start with http:// or https://"

@@ -44,7 +44,9 @@ def from_table(table: Mapping[str, Any], name: str, where: str, folder: Path, ov
     listed = table.pop("step", [])
     if not isinstance(listed, list) or not all(isinstance(step, dict) for step in listed):
         raise InputError(f"{where}: write each step under its own [[step]] line, with double brackets.")
-    settings = override(override(Settings(), flatten(table), where, folder), overrides)
+    # A saved preset spells out every knob, so its [tuning] comes first, where it cannot ask for the scheduler.
+    settings = override(Settings(), flatten({"tuning": table.pop("tuning", {})}), where)
+    settings = override(override(settings, flatten(table), where, folder), overrides)
     steps = []
     for number, step in enumerate(map(flatten, listed), 1):
         label = str(step.pop("name", f"step {number}"))

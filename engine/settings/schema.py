@@ -30,12 +30,18 @@ class PoolSettings(Section, frozen=True):
     max_seqs_limit: Annotated[int, Meta(ge=1, le=2**16)] | None = None
     backend: str = "local"
     hang_s: Annotated[float, Meta(ge=2, le=86_400)] = 60
+    scheduler: bool | None = None
     address: str | None = None
     python: str | None = None
     urls: tuple[str, ...] = ()
     api_key_env: str = "FLAMETUNE_API_KEY"
     cold: Literal["auto", "salt", "text", "reset"] = "auto"
     vllm: dict[str, Any] = field(default_factory=dict)
+
+    @property
+    def cards(self) -> int:
+        """Of each shard."""
+        return int(self.vllm.get("tensor_parallel_size", 1))
 
 
 class WorkloadSettings(Section, frozen=True):

@@ -42,7 +42,7 @@ async def test_standalone_takes_turns_with_the_pool_at_the_same_kv_capacity():
 
         async def watch(_):
             asleep.append(
-                (rig.pool is reference, (await reference.ask("GET", f"{reference.urls[0]}/is_sleeping"))["is_sleeping"])
+                (rig.pool is reference, (await reference.shards[0].client.ask("GET", "/is_sleeping"))["is_sleeping"])
             )
 
         for settings in (ours, theirs):
@@ -56,14 +56,14 @@ async def test_standalone_takes_turns_with_the_pool_at_the_same_kv_capacity():
             assert pair.a.cached_tokens == pair.b.cached_tokens == 8 * 3 * 2048
             assert pair.a.tuning["order"] is pair.a.gc_max_ms is None
 
-        processes = reference._probes[0]._processes
+        processes = reference.shards[0].server.probe.processes
         landed = []
         rig.outputs = lambda _, flight: landed.append(flight.request.id)
         running = asyncio.create_task(
             run_burst(rig, override(theirs, {"arrival": "concurrency", "concurrency": 4}), "killed")
         )
         await until(lambda: landed)
-        processes[-1].kill()
+        next(process for process in processes if "EngineCore" in process.name()).kill()
         summary = await running
         assert (summary.completed, len(set(landed)), summary.clean) == (32, 32, False)
         assert gone(processes)

@@ -51,12 +51,12 @@ async def survive(pool, fault):
     assert summary.faults
 
 
-async def test_ray_runs_on_two_nodes_and_survives_the_loss_of_one(tokenizer):
-    if await asyncio.to_thread(in_own_network, __file__, "test_ray_runs_on_two_nodes_and_survives_the_loss_of_one"):
+async def test_ray_runs_on_two_nodes_and_survives_the_loss_of_one(tokenizer, request):
+    if await in_own_network(request):
         return
-    from ray_cluster import two_nodes
+    from ray_cluster import nodes
 
-    with two_nodes() as (cluster, nodes):
+    with nodes(2) as (cluster, machines):
         changes, events = SMALL | {"backend": "ray", "address": cluster.address}, []
         with pytest.raises(InputError, match="needs 2 GPUs, but back end ray has 0"):
             await api.run(api.load_preset("reuse", changes | {"device": "gpu"}))
@@ -64,17 +64,15 @@ async def test_ray_runs_on_two_nodes_and_survives_the_loss_of_one(tokenizer):
             started = engines()
             assert len({shard.parent().environ()["RAY_RAYLET_PID"] for shard in started}) == 2
             await exercise(pool, events)
-            await survive(pool, lambda: cluster.remove_node(nodes[1], allow_graceful=False))
+            await survive(pool, lambda: cluster.remove_node(machines[1], allow_graceful=False))
             assert (await burst(pool)).shard_requests == [16, 16]
             started += engines()
         await until(lambda: gone(started), 10)
 
 
-async def test_flame_runs_replaces_a_dead_worker_and_releases_everything(tokenizer):
+async def test_flame_runs_replaces_a_dead_worker_and_releases_everything(tokenizer, request):
     """With FLAME_ENDPOINT set, start pytest in the real cluster's namespace with ONLY_LOOPBACK=1."""
-    if await asyncio.to_thread(
-        in_own_network, __file__, "test_flame_runs_replaces_a_dead_worker_and_releases_everything"
-    ):
+    if await in_own_network(request):
         return
     import flamepy
     from flame_stand_in import flame_endpoint

@@ -9,8 +9,6 @@ import pytest
 from flametune.engine import api
 from flametune.engine.errors import InputError, RunError
 from flametune.engine.measure.events import Noted
-from flametune.engine.pool import embedded
-from flametune.engine.schedule import scheduler
 from support import burst, gone, shard_processes, until
 
 
@@ -41,32 +39,24 @@ async def test_every_request_completes_exactly_once(live, events, victims, numbe
     assert (await live.burst()).clean
 
 
-async def test_a_request_that_keeps_killing_engines_fails_alone(live, monkeypatch):
-    # Fewer strikes than the product allows, since each one costs an engine's start.
-    monkeypatch.setattr(scheduler, "SUSPECT_STRIKES", 1)
-    monkeypatch.setattr(embedded, "FATAL_STRIKES", 2)
+async def test_an_error_in_a_shard_s_own_task_restarts_it_and_loses_nothing(live, events, monkeypatch):
     await burst(live, documents=1)
-    pool, send = live.rig.pool, live.rig.pool._send_batch
+    events.clear()
 
-    def deadly(index, jobs):
-        send(index, jobs)
-        if any(job.max_tokens == 666 for job in jobs):
-            shard_processes(pool, index)[0].kill()
+    async def broken(group):
+        raise KeyError("broken")
 
-    monkeypatch.setattr(pool, "_send_batch", deadly)
-    results = await asyncio.gather(
-        *(live.generate("the cat " * 200, count, ignore_eos=True) for count in (50, 666, 50, 50)),
-        return_exceptions=True,
-    )
-    assert "2 engines died" in str(results.pop(1))
-    assert [outcome.output_tokens for outcome in results] == [50, 50, 50]
-    await pool.reset()
+    monkeypatch.setattr(live.rig.pool.shards[0], "_tokenize", broken)
+    summary = await live.burst()
+    assert (summary.completed, summary.faults) == (4, 1)
+    assert any("broken" in event.detail for event in events if isinstance(event, Noted))
+    await live.rig.pool.reset()
 
 
 @pytest.mark.parametrize(
     ("changes", "kind", "message"),
     [
-        ({"kv_gib": 500}, RunError, r"^Shard 0: The model leaves 144 GiB .*pool\.kv_gib \(log: .*\)\.$"),
+        ({"kv_gib": 500}, RunError, r"^Shard 0: The model leaves 144 GiB .*pool\.kv_gib.* \(log: .*\)\.$"),
         ({"pool.vllm.blok_size": 32}, InputError, "unknown key blok_size; the nearest is block_size"),
     ],
 )

@@ -7,7 +7,6 @@ import pytest
 from flametune.engine import api
 from flametune.engine.errors import RunError
 from flametune.engine.measure.recording import Recorder
-from flametune.engine.pool.pinning import Pinning
 from support import StandInServer, free_port
 
 TINY = {"backend": "http", "documents": 4, "questions": 2, "document_tokens": 100}
@@ -74,17 +73,3 @@ async def test_a_turn_is_sent_after_the_one_before_has_ended(tmp_path):
     times, bodies = zip(*server.requests[-3:], strict=True)
     assert [len(body["messages"]) for body in bodies] == [1, 3, 5]
     assert times[1] - times[0] >= 0.099 <= times[2] - times[1]
-
-
-def test_the_reference_pins_each_document_to_the_server_with_the_least_work():
-    pinning = Pinning(2)
-    assert [
-        pinning.by_label(document, tokens, [0, 1]) for document, tokens in ((0, 900), (1, 100), (2, 100), (0, 900))
-    ] == [0, 1, 1, 0]
-    pinning = Pinning(2)
-    assert [pinning.by_prefix(keys, 100, [0, 1]) for keys in ([1, 2, 3], [1, 4, 5], [1, 2, 6], [1, 4, 7])] == [
-        0,
-        1,
-        0,
-        1,
-    ]

@@ -52,7 +52,7 @@ async def test_every_knob_turns_in_mid_burst_and_no_request_is_lost(live):
     for knob in itertools.cycle(KNOBS.values()):
         if not live.rig.meter.tallies:
             break
-        live.tune(**{knob.name: knob.toggled(live.knobs[knob.name], live.rig.pool.limits)})
+        live.tune(**{knob.name: knob.toggled(live.knobs[knob.name], live.rig.pool.knobs.limits)})
         await asyncio.sleep(0.03)
     summary = await running
     assert (summary.completed, summary.output_tokens, summary.mixed, summary.clean) == (160, 160 * 8, True, False)
@@ -102,6 +102,8 @@ async def test_a_bad_request_fails_alone_and_an_abandoned_one_is_freed(live):
         await live.generate([10**6])
     with pytest.raises(InputError, match="does not support logprobs"):
         await live.generate("hello", logprobs=1)
+    with pytest.raises(InputError, match="chat template"):
+        await live.generate([{"role": "user", "content": [{"type": "no such part"}]}])
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(live.generate("hello", 16_000, ignore_eos=True), 0.2)
     # vLLM refuses this while any request holds a block.

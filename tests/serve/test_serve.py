@@ -18,7 +18,7 @@ import psutil
 import pytest
 
 from flametune.engine.model.shape import SMALL_MODEL
-from flametune.engine.model.tokenizer import Chat, Text
+from flametune.engine.model.tokenizer import Chat
 from support import FLAMETUNE, flametune, free_port, gone, sets, wait_for
 
 KEY = "test-key"
@@ -138,10 +138,7 @@ def test_a_stream_adds_up_to_the_whole_answer_and_reports_cached_tokens(servers)
 def test_a_workload_s_chat_gets_the_ids_that_vllm_s_server_makes(servers, tokenizer):
     messages = [{"role": "system", "content": "Hi 12345"}, *CHAT, {"role": "assistant", "content": "Red"}, *CHAT]
     _, answer = get(f"{servers.stock}/tokenize", data=json.dumps({"messages": messages}).encode())
-    assert (
-        tokenizer.encode([Text(tokenizer.render(Chat(messages)), special=False)])[0].tolist()
-        == json.loads(answer)["tokens"]
-    )
+    assert tokenizer.tokenize([Chat(messages)], [None], once=True)[0].tolist() == json.loads(answer)["tokens"]
 
 
 def test_the_exported_values_are_in_force_in_stock_vllm(servers):

@@ -3,7 +3,7 @@
 from rich.text import Text
 
 from flametune.engine.measure.board import Board
-from flametune.engine.measure.events import Reading, Staged, State
+from flametune.engine.measure.events import CardReading, Reading, Staged, State
 from flametune.engine.measure.units import number, plain, share
 from flametune.tui.theme import BLUE, FAINT, FLAME, GREEN, RED, YELLOW
 from flametune.tui.widgets.view import View, bar
@@ -22,16 +22,18 @@ class Shards(View):
         unreported = Staged("ready", state=State.READY) if tick else Staged("waiting")
         stages = [board.stages.get(index, unreported) for index in range(count)]
         self.border_subtitle = f"{tick.backlog:,} waiting in the pool" if tick else ""
-        if count > (FEW_ROWS if self.screen.has_class("-short") else ROWS):
-            lines = _cells(readings, stages, width)
-        else:
-            lines = _rows(readings, stages, width)
+        room = FEW_ROWS if self.screen.has_class("-short") else ROWS
+        cards = [card for reading in readings for card in reading.cards]
+        cards_fit = len(cards) <= room
+        lines = _cells(readings, stages, width) if count > room else _rows(readings, stages, width, cards_fit)
+        if not cards_fit:
+            lines.append(_card_line(cards, width))
         if len(lines) != height:
             self.styles.height = len(lines) + self.styles.gutter.height
         return lines
 
 
-def _rows(readings: list[Reading], stages: list[Staged], width: int) -> list[Text]:
+def _rows(readings: list[Reading], stages: list[Staged], width: int, with_cards: bool) -> list[Text]:
     cells = max((width - 78) // 3, 0)
     gauges = "".join(f"{name:>6}{'':{cells and cells + 1}}" for name, _, _ in GAUGES)
     lines = [Text(f"shard queue  run{gauges}{'GPU mem':>10}{'power':>8}{'host CPU':>10}{'host mem':>10}", FAINT)]
@@ -50,7 +52,32 @@ def _rows(readings: list[Reading], stages: list[Staged], width: int) -> list[Tex
             f"{share(one.cpu, 0):>10}{number(one.host_gib, 'GiB'):>10}"
         )
         lines.append(line)
+        if with_cards:
+            lines += [_card_row(rank, card, cells) for rank, card in enumerate(one.cards)]
     return lines
+
+
+def _card_row(index: int, card: CardReading, cells: int) -> Text:
+    """Its figures stand under those of its shard."""
+    before_gpu = len("shard queue  run") + (len(GAUGES) - 1) * (6 + (cells and cells + 1))
+    line = Text(f"{f'      card {index}':<{before_gpu}}{share(card.gpu, 0):>6}{' ' if cells else ''}", FAINT)
+    line.append(bar(card.gpu, cells, BLUE))
+    return line.append(f"{number(card.gpu_gib, 'GiB'):>10}{number(card.power_w, 'W'):>8}")
+
+
+def _card_line(cards: list[CardReading], width: int) -> Text:
+    """All cards on one line: with as many figures as fit, or else with a cell each for their use."""
+    line = Text.assemble(("cards ", FAINT))
+    figures = [[share(card.gpu, 0), number(card.gpu_gib, "GiB"), number(card.power_w, "W")] for card in cards]
+    for count in (3, 2, 1):
+        text = " · ".join(" ".join(each[:count]) for each in figures)
+        if len(text) <= width - line.cell_len:
+            return line.append(text)
+    return line.append("".join(_level(card.gpu) for card in cards), BLUE)
+
+
+def _level(value: float | None) -> str:
+    return "?" if value is None else LEVELS[min(int(value * 8), 7)]
 
 
 def _cells(readings: list[Reading], stages: list[Staged], width: int) -> list[Text]:
@@ -63,7 +90,7 @@ def _cells(readings: list[Reading], stages: list[Staged], width: int) -> list[Te
                 if stage.state is not State.READY:
                     line.append(*(("×", RED) if stage.state is State.DOWN else ("…", YELLOW)))
                 else:
-                    line.append("?" if value is None else LEVELS[min(int(value * 8), 7)], colour)
+                    line.append(_level(value), colour)
             lines.append(line)
 
     def total(name: str) -> float | None:

@@ -17,7 +17,7 @@ class Title(View):
         if pool := board.pool:
             if pool.emulated:
                 left.append(" EMULATED ", f"bold {GROUND} on {YELLOW}")
-            left.append(plain(f" {pool.shards} × {pool.card}"), "bold")
+            left.append(plain(f" {pool.layout}"), "bold")
             left.append(plain(f" · {pool.backend}" if pool.backend != "local" else ""))
         if board.loaded:
             left.append(" · preset " if width >= 100 else " · ", FAINT).append(plain(board.loaded.name))

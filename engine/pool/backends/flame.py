@@ -15,15 +15,18 @@ from flametune.engine.errors import RunError, first_line
 from flametune.engine.measure.events import TICK_S
 from flametune.engine.measure.meter import Meter
 from flametune.engine.pool import flame_worker
-from flametune.engine.pool.embedded import EmbeddedPool
+from flametune.engine.pool.embedded import EmbeddedBackend, EmbeddedShard
 from flametune.engine.pool.flame_worker import Exchange, Reply
+from flametune.engine.pool.shard import Shard
 from flametune.engine.settings.schema import PoolSettings
+from flametune.engine.wire.messages import Launch, Opened
 
 # Flame refuses messages above 4 MiB. A larger batch crosses in several tasks.
 MESSAGE_BYTES = 3 * 2**20
 # A worker takes one task at a time, so this is also the longest that a batch waits behind a poll.
 POLL_S = 0.02
 PLACEMENT_S = 120
+CLOSING_S = 90
 
 
 def connect(settings: PoolSettings) -> Any:
@@ -36,26 +39,31 @@ def connect(settings: PoolSettings) -> Any:
 
 
 class FlameLink:
-    log = ""
     busy = False
 
-    def __init__(self, connection: Any, attributes: Any, index: int, meter: Meter) -> None:
-        self._connection, self._attributes, self._index, self._meter = connection, attributes, index, meter
+    def __init__(self, connection: Any, application: str, meter: Meter) -> None:
+        self._connection, self._application, self._meter = connection, application, meter
         self._session: Any = None
         self._thread = ThreadPoolExecutor(1)
         self._outbox = bytearray()
         self._written = asyncio.Event()
-        self._count = 0
-        self._asked = False
+        self._asked = self._opened = False
 
-    async def open(self) -> None:
-        self._session = await asyncio.to_thread(self._connection.create_session, self._attributes)
+    async def open(self, launch: Launch) -> Opened:
+        # On the other devices a shard mostly waits, so it asks for no whole core.
+        gpus = launch.cards if launch.device == "gpu" else 0
+        needs = types.ResourceRequirement(cpu=gpus, memory=2**31, gpu=gpus)
+        attributes = types.SessionAttributes(self._application, min_instances=1, max_instances=1, resreq=needs)
+        self._session = await asyncio.to_thread(self._connection.create_session, attributes)
         try:
-            await asyncio.wait_for(self._exchange(0), PLACEMENT_S)
+            reply = await asyncio.wait_for(self._ask(Exchange(launch=launch)), PLACEMENT_S)
         except TimeoutError:
             raise RunError(
                 f"Flame started no worker for it in {PLACEMENT_S} s; check pool.python and pool.shards"
             ) from None
+        assert reply.opened
+        self._opened = True
+        return reply.opened
 
     def send(self, data: bytes) -> None:
         self._outbox += data
@@ -74,6 +82,10 @@ class FlameLink:
                 return data
 
     async def close(self) -> None:
+        # Flame hands the GPUs on as soon as the session is closed, so their memory must be free by then.
+        if self._opened:
+            with contextlib.suppress(RunError, types.FlameError, TimeoutError):
+                await asyncio.wait_for(self._ask(Exchange(leave=True)), CLOSING_S)
         self._thread.shutdown(wait=False)
         if self._session:
             # Flame will not close a session while one of its tasks runs.
@@ -86,15 +98,16 @@ class FlameLink:
     async def _exchange(self, wait_s: float) -> bytes:
         data = bytes(self._outbox[:MESSAGE_BYTES])
         del self._outbox[:MESSAGE_BYTES]
-        message = msgpack.encode(Exchange(self._index, self._count, data, 0 if self._outbox else wait_s))
-        self._count += 1
+        return (await self._ask(Exchange(data, 0 if self._outbox else wait_s))).data
+
+    async def _ask(self, exchange: Exchange) -> Reply:
+        message = msgpack.encode(exchange)
         self._meter.sent(len(message), len(message), None)
         output = await asyncio.get_running_loop().run_in_executor(self._thread, self._invoke, message)
         reply = msgpack.decode(output, type=Reply)
-        self.log = reply.log or self.log
         if reply.error:
             raise RunError(reply.error)
-        return reply.data
+        return reply
 
     def _invoke(self, message: bytes) -> bytes:
         task = self._session.create_task(message)
@@ -106,43 +119,43 @@ class FlameLink:
         raise RunError("its Flame worker failed")
 
 
-class FlamePool(EmbeddedPool):
+class FlameShard(EmbeddedShard):
+    def count_batch(self, input_bytes: int, packed_bytes: int, cpu_s: float) -> None:
+        """The link counts each task's whole input, so only what compression saved is left to count."""
+        self.owner.meter.sent(input_bytes - packed_bytes, 0, cpu_s)
+
+
+class FlameBackend(EmbeddedBackend):
+    keeps_places = True
     _connection: Any = None
 
     @classmethod
-    def count_gpus(cls, settings: PoolSettings) -> int:
+    def gpus_by_node(cls, settings: PoolSettings) -> list[int]:
         with contextlib.closing(connect(settings)) as connection:
-            return sum(node.status.capacity.gpu for node in connection.list_nodes())
+            return [node.status.capacity.gpu for node in connection.list_nodes()]
 
-    async def start(self) -> None:
+    async def open(self) -> None:
         self._application = f"flametune-{secrets.token_hex(4)}"
         attributes = types.ApplicationAttributes(
-            command=self.plan.settings.python or sys.executable,
+            command=self.owner.plan.settings.python or sys.executable,
             arguments=["-m", flame_worker.__name__],
             delay_release=1,
         )
-        self._connection = await asyncio.to_thread(connect, self.plan.settings)
+        self._connection = await asyncio.to_thread(connect, self.owner.plan.settings)
         await asyncio.to_thread(self._connection.register_application, self._application, attributes)
-        await super().start()
 
     async def close(self) -> None:
-        await super().close()
         if self._connection:
             with contextlib.suppress(types.FlameError):
                 await asyncio.to_thread(self._connection.unregister_application, self._application)
             self._connection.close()
             self._connection = None
 
-    def count_batch(self, input_bytes: int, packed_bytes: int, cpu_s: float) -> None:
-        """The links count each task's whole input, so only what compression saved is left to count."""
-        self.meter.sent(input_bytes - packed_bytes, 0, cpu_s)
+    def link(self) -> FlameLink:
+        return FlameLink(self._connection, self._application, self.owner.meter)
 
-    def link(self, index: int) -> FlameLink:
-        # On the other devices a shard mostly waits, so it asks for no whole core.
-        gpus = int(self.plan.device == "gpu")
-        needs = types.ResourceRequirement(cpu=gpus, memory=2**31, gpu=gpus)
-        attributes = types.SessionAttributes(self._application, min_instances=1, max_instances=1, resreq=needs)
-        return FlameLink(self._connection, attributes, index, self.meter)
+    def shard(self, index: int) -> Shard:
+        return FlameShard(index, self.owner, self.link())
 
 
-POOL = FlamePool
+BACKEND = FlameBackend

@@ -1,6 +1,7 @@
-"""Shards on a Ray cluster: one actor a GPU, which relays the bytes of a shard process on its node."""
+"""Shards on a Ray cluster: one actor a shard, which holds its GPUs on one node and relays the bytes of its process."""
 
 import asyncio
+import contextlib
 import logging
 import os
 from typing import Any
@@ -9,19 +10,25 @@ import ray
 
 from flametune.engine.errors import InputError, RunError, first_line
 from flametune.engine.pool.backends.local import LocalLink
-from flametune.engine.pool.embedded import EmbeddedPool
+from flametune.engine.pool.embedded import EmbeddedBackend
 from flametune.engine.settings.schema import PoolSettings
+from flametune.engine.wire.messages import Launch, Opened
 
 PLACEMENT_S = 60
+CLOSING_S = 90
 
 
 class Relay:
     """The shard's guard watches this actor's process, so a killed actor leaves no engine behind."""
 
-    async def open(self, index: int) -> str:
-        self._link = LocalLink(index)
-        await self._link.open()
-        return self._link.remote_log
+    def __init__(self) -> None:
+        self._link = LocalLink(names_host=True)
+
+    async def open(self, launch: Launch) -> Opened:
+        return await self._link.open(launch)
+
+    async def close(self) -> None:
+        await self._link.close()
 
     async def send(self, data: bytes) -> None:
         self._link.send(data)
@@ -31,22 +38,26 @@ class Relay:
 
 
 class RayLink:
-    log = ""
     busy = False
 
-    def __init__(self, index: int, gpus: int) -> None:
-        self._index, self._gpus = index, gpus
+    def __init__(self) -> None:
+        self._opened = False
         self._actor: Any = None
         self._outbox = bytearray()
         self._sender: asyncio.Task[None] | None = None
 
-    async def open(self) -> None:
+    async def open(self, launch: Launch) -> Opened:
         relay: Any = ray.remote(Relay)
-        self._actor = relay.options(num_gpus=self._gpus, num_cpus=0.01, scheduling_strategy="SPREAD").remote()
+        gpus = launch.cards if launch.device == "gpu" else 0
+        self._actor = relay.options(num_gpus=gpus, num_cpus=0.01, scheduling_strategy="SPREAD").remote()
         try:
-            self.log = await asyncio.wait_for(self._actor.open.remote(self._index), PLACEMENT_S)
+            opened: Opened = await asyncio.wait_for(self._actor.open.remote(launch), PLACEMENT_S)
+        except ray.exceptions.RayTaskError as error:
+            raise RunError(first_line(error.cause)) from None
         except TimeoutError:
             raise RunError(f"Ray found no free GPU or CPU for it in {PLACEMENT_S} s; lower pool.shards") from None
+        self._opened = True
+        return opened
 
     def send(self, data: bytes) -> None:
         self._outbox += data
@@ -60,8 +71,13 @@ class RayLink:
             raise RunError(first_line(error.cause)) from None
 
     async def close(self) -> None:
-        if self._actor and ray.is_initialized():
-            ray.kill(self._actor)
+        if not (self._actor and ray.is_initialized()):
+            return
+        # Ray hands the GPUs on as soon as the actor is gone, so their memory must be free by then.
+        if self._opened:
+            with contextlib.suppress(ray.exceptions.RayError, TimeoutError):
+                await asyncio.wait_for(self._actor.close.remote(), CLOSING_S)
+        ray.kill(self._actor)
 
     async def _drain(self) -> None:
         """One call at a time keeps the bytes in order, and gathers what was written meanwhile."""
@@ -71,12 +87,14 @@ class RayLink:
                 await self._actor.send.remote(data)
             self._sender = None
         except ray.exceptions.RayError:
-            await self.close()  # `receive` reports it.
+            ray.kill(self._actor)  # `receive` reports it.
 
 
-class RayPool(EmbeddedPool):
+class RayBackend(EmbeddedBackend):
+    keeps_places = True
+
     @classmethod
-    def count_gpus(cls, settings: PoolSettings) -> int:
+    def gpus_by_node(cls, settings: PoolSettings) -> list[int]:
         if not ray.is_initialized():
             # Any other value, "local" or none at all, could make Ray start a cluster.
             address = settings.address or os.environ.get("RAY_ADDRESS") or "auto"
@@ -87,10 +105,10 @@ class RayPool(EmbeddedPool):
                 ray.init(address, log_to_driver=False, logging_level=logging.ERROR)
             except (ConnectionError, ValueError) as error:
                 raise RunError(f"No Ray cluster answers at {address} (set RAY_ADDRESS): {first_line(error)}.") from None
-        return int(ray.cluster_resources().get("GPU", 0))
+        return [int(node["Resources"].get("GPU", 0)) for node in ray.nodes() if node["Alive"]]
 
-    def link(self, index: int) -> RayLink:
-        return RayLink(index, int(self.plan.device == "gpu"))
+    def link(self) -> RayLink:
+        return RayLink()
 
 
-POOL = RayPool
+BACKEND = RayBackend
