@@ -58,9 +58,12 @@ class Tuning(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fields=Tr
         (0, 1, 2, 5, 20), off=2, ge=0, le=10_000, unit="ms",
     )] = 0
     max_wait_s: Annotated[float, knob(
-        "=", "Max wait", "Under order cache, requests this old get half of all work, oldest first.",
+        "=", "Max wait", "Under order cache, requests this old get half of all time, oldest first.",
         (1, 5, 10, 30, 120), off=1, ge=0, le=86_400, unit="s",
     )] = 10
+    deadlines: Annotated[bool, knob(
+        "d", "Deadlines", "Under order cache, favours requests that can still meet the SLO.", off=False,
+    )] = True
 # fmt: on
 
 

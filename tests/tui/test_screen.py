@@ -41,7 +41,9 @@ async def test_everything_shows_at_every_size(size):
         "round",
         "q quit",
     )
-    assert [word for word in (*wanted, *(knob.label for knob in KNOBS.values())) if word not in screen] == []
+    assert [word for word in wanted if word not in screen] == []
+    at_last_knob = await screen_of(RUN, size, "up")
+    assert [knob.label for knob in KNOBS.values() if knob.label not in screen + at_last_knob] == []
     # At the smallest size the plot covers a toggle's line, and leaves only its key.
     assert len(re.findall("│ 1[ ⠀-⣿]", screen)) == 4 if size == (80, 24) else "┊" in screen
 

@@ -19,10 +19,13 @@ class Knobs(View):
         pass
 
     selected: Knob = ORDER[0]
+    # How many knobs have scrolled out at the top.
+    _above = 0
 
     def draw(self, board: Board, width: int, height: int) -> list[Text]:
+        self._keep_selected_in_view(height)
         lines = []
-        for knob in ORDER:
+        for knob in ORDER[self._above : self._above + height]:
             value, chosen = board.tuning.get(knob.name), knob is self.selected
             shown = knob.show(value) if board.tuning else "…"
             colour = (
@@ -41,9 +44,17 @@ class Knobs(View):
         return lines
 
     def on_click(self, event: events.Click) -> None:
-        if (offset := event.get_content_offset(self)) and offset.y < len(ORDER):
-            self.selected = ORDER[offset.y]
+        if (offset := event.get_content_offset(self)) and self._above + offset.y < len(ORDER):
+            self.selected = ORDER[self._above + offset.y]
             self.post_message(self.Clicked())
+
+    def _keep_selected_in_view(self, height: int) -> None:
+        row, hidden = ORDER.index(self.selected), max(len(ORDER) - height, 0)
+        self._above = min(max(self._above, row - height + 1), row, hidden)
+        counts = {"↑": self._above, "↓": hidden - self._above}
+        more = " ".join(f"{arrow} {count} more" for arrow, count in counts.items() if count)
+        if more != (self.border_subtitle or ""):
+            self.border_subtitle = more
 
 
 class Hint(View):
