@@ -1,17 +1,19 @@
-"""The reference's routing: arrival order, with each document on the shard that had the least prefill work so far."""
+"""The reference's policy: every request leaves at once, in arrival order, for the shard that has its document."""
 
 from collections import Counter, OrderedDict
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Iterator
 
+from flametune.engine.schedule.pins import Pins
 from flametune.engine.schedule.ticket import Ticket
+from flametune.engine.schedule.tree import BLOCK_TOKENS
 from flametune.engine.settings.knobs import Tuning
 
-REMEMBERED = 2**20
+# A request is given up once this many engines have died with it inside.
 FATAL_DEATHS = 4
 
 
 class Pinning:
-    """It is the fixed opponent, so it shares nothing with our scheduler but the block hashes."""
+    """A `Policy`. It is the fixed opponent, so it shares nothing with our scheduler but the block hashes."""
 
     def __init__(self, shards: int) -> None:
         self._affinity = True
@@ -19,8 +21,7 @@ class Pinning:
         self._waiting: OrderedDict[Ticket, None] = OrderedDict()
         self._inside: list[set[Ticket]] = [set() for _ in range(shards)]
         self._deaths: Counter[Ticket] = Counter()
-        self._work = [0.0] * shards
-        self._pins: OrderedDict[Hashable, int] = OrderedDict()
+        self._pins = Pins(shards)
         self._turn = 0
 
     @property
@@ -30,7 +31,7 @@ class Pinning:
     def tune(self, tuning: Tuning, deadline_s: float | None) -> None:
         self._affinity = tuning.affinity
 
-    def shard_up(self, shard: int, kv_tokens: int) -> None:
+    def shard_up(self, shard: int, kv_tokens: int, block_tokens: int = BLOCK_TOKENS) -> None:
         self._up.add(shard)
 
     def shard_down(self, shard: int) -> list[Ticket]:
@@ -49,12 +50,13 @@ class Pinning:
         return given_up
 
     def forget(self) -> None:
-        self._work = [0.0] * len(self._work)
-        self._pins.clear()
+        self._pins = Pins(len(self._inside))
         self._turn = 0
 
     def add(self, ticket: Ticket) -> None:
         self._waiting[ticket] = None
+        if self._affinity:
+            self._pins.count(ticket)
 
     def sized(self, ticket: Ticket, tokens: int) -> None:
         pass
@@ -78,25 +80,7 @@ class Pinning:
 
     def _route(self, ticket: Ticket) -> int:
         shards = sorted(self._up - {ticket.avoid} or self._up)
-        if not self._affinity:
-            self._turn += 1
-            return shards[(self._turn - 1) % len(shards)]
-        if ticket.document is not None:
-            label = ("document", ticket.document)
-            return self._pin(label, [label], ticket.tokens, 0, shards)
-        keys = ticket.keys
-        known = next((index for index, key in enumerate(keys) if key not in self._pins), len(keys))
-        document = keys[known - 1] if known and 2 * known >= len(keys) else None
-        return self._pin(document, keys, ticket.tokens, ticket.tokens * (1 - known / max(len(keys), 1)), shards)
-
-    def _pin(self, document: Hashable, keys: Sequence[Hashable], cold: float, warm: float, shards: list[int]) -> int:
-        shard = self._pins.get(document)
-        if shard is not None and shard in shards:
-            self._work[shard] += warm
-        else:
-            shard = min(shards, key=self._work.__getitem__)
-            self._work[shard] += cold
-        self._pins.update(dict.fromkeys(keys, shard))
-        while len(self._pins) > REMEMBERED:
-            self._pins.popitem(last=False)
-        return shard
+        if self._affinity:
+            return self._pins.choose(ticket, shards)
+        self._turn += 1
+        return shards[(self._turn - 1) % len(shards)]

@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from typing import Protocol
 
 from flametune.engine.schedule.ticket import Ticket
+from flametune.engine.schedule.tree import BLOCK_TOKENS
 from flametune.engine.settings.knobs import Tuning
 
 
@@ -17,8 +18,8 @@ class Policy(Protocol):
     def tune(self, tuning: Tuning, deadline_s: float | None) -> None:
         """`deadline_s` is how soon after its arrival a request should have its first token."""
 
-    def shard_up(self, shard: int, kv_tokens: int) -> None:
-        """The shard takes requests, and its cache holds this many tokens."""
+    def shard_up(self, shard: int, kv_tokens: int, block_tokens: int = BLOCK_TOKENS) -> None:
+        """The shard takes requests, and its cache holds `kv_tokens` in blocks of `block_tokens`."""
 
     def shard_down(self, shard: int) -> list[Ticket]:
         """Its requests wait again. Returns those that are dropped instead, because engines keep dying with them."""
@@ -39,4 +40,4 @@ class Policy(Protocol):
         """The request ended or was withdrawn, wherever it was."""
 
     def release(self, now: float) -> Iterator[Ticket]:
-        """The requests to send now, each with its shard set."""
+        """The requests to send now, each with its shard set. Ask after every event, and each second while any wait."""

@@ -11,6 +11,7 @@ from xxhash import xxh3_64_intdigest
 # 64 token ids, or about as many tokens of text. Text is hashed as it is, so it can be ordered and
 # placed before it is tokenized.
 BLOCK_BYTES = 256
+BLOCK_TOKENS = 64
 
 
 def block_keys(prompt: bytes, salt: str | None = None) -> Sequence[int]:
