@@ -9,6 +9,7 @@ import uvloop
 MODULES = {
     "host": ("inspect", "placement", "replay", "commands"),
     "scheduling": ("study", "knobs", "overflow", "four_shards", "short", "mooncake", "cpu"),
+    "heuristics": ("heuristics",),
     "serving": ("http", "clients", "client_check", "router", "generator"),
     "tuning": ("search", "sweep"),
     "clusters": ("flame", "flame_knobs", "ray"),
