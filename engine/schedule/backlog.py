@@ -1,6 +1,8 @@
 """The waiting requests, ordered by arrival and by the uncached work that each would cost."""
 
-from collections import OrderedDict
+import math
+from collections.abc import Iterator
+from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
@@ -9,6 +11,13 @@ from flametune.engine.schedule.tree import Node
 
 # A request that has missed its deadline goes before a timely one only if it is this much cheaper.
 LATE_HANDICAP = 16
+FIRST_LATE_ENTRY = (True, 0.0, 0)
+
+
+class Offer(NamedTuple):
+    price: float
+    number: int
+    cached_blocks: int
 
 
 class Backlog:
@@ -19,66 +28,81 @@ class Backlog:
 
     def __init__(self, root: Node) -> None:
         self._root = root
-        self.tickets: OrderedDict[int, Ticket] = OrderedDict()
-        self._timely: OrderedDict[int, Ticket] = OrderedDict()
-        self._offers: SortedList[tuple[float, int, int]] = SortedList()
-        self._offered: dict[Node, tuple[float, int, int]] = {}
+        self._tickets: dict[int, Ticket] = {}
+        self._by_arrival: SortedList[tuple[float, int]] = SortedList()
+        self._late_before = -math.inf
+        self._offers: SortedList[Offer] = SortedList()
+        self._offered: dict[Node, Offer] = {}
 
     def __len__(self) -> int:
-        return len(self.tickets)
+        return len(self._tickets)
+
+    def __iter__(self) -> Iterator[Ticket]:
+        return iter(self._tickets.values())
 
     def add(self, ticket: Ticket) -> None:
-        self.tickets[ticket.number] = ticket
-        if ticket.strikes:
-            self.tickets.move_to_end(ticket.number, last=False)
-        if not ticket.late:
-            self._timely[ticket.number] = ticket
-        self._index(ticket, present=True)
+        self._tickets[ticket.number] = ticket
+        self._by_arrival.add((ticket.arrived, ticket.number))
+        self._index(ticket, late=ticket.arrived < self._late_before)
 
     def remove(self, ticket: Ticket) -> None:
-        del self.tickets[ticket.number]
-        self._timely.pop(ticket.number, None)
-        self._index(ticket, present=False)
+        del self._tickets[ticket.number]
+        self._by_arrival.remove((ticket.arrived, ticket.number))
+        self._unindex(ticket, late=ticket.arrived < self._late_before)
 
     def oldest(self) -> Ticket:
-        return next(iter(self.tickets.values()))
+        _, number = self._by_arrival[0]
+        return self._tickets[number]
 
     def cheapest(self) -> tuple[Ticket, int]:
         """The request with the least uncached work, and how many of its blocks some shard has."""
-        _, number, cached_blocks = self._offers[0]
-        return self.tickets[number], cached_blocks
+        offer = self._offers[0]
+        return self._tickets[offer.number], offer.cached_blocks
 
     def mark_late(self, arrived_before: float) -> None:
-        while self._timely and next(iter(self._timely.values())).arrived < arrived_before:
-            _, ticket = self._timely.popitem(last=False)
-            self._index(ticket, present=False)
-            ticket.late = True
-            self._index(ticket, present=True)
+        """Just the requests that arrived before this time are late."""
+        if arrived_before == self._late_before:
+            return
+        start, end = sorted((self._late_before, arrived_before))
+        late = arrived_before > self._late_before
+        for _, number in self._by_arrival.irange((start, -1), (end, -1)):
+            self._unindex(self._tickets[number], late=not late)
+            self._index(self._tickets[number], late=late)
+        self._late_before = arrived_before
 
     def refresh(self, node: Node) -> None:
         """Renew a node's offer after its waiting requests or its holders changed."""
-        offer = None
-        if node.waiting and (node.holds or node is self._root):
-            late, blocks, number = node.waiting[0]
-            offer = ((blocks - node.end) * (LATE_HANDICAP if late else 1), number, node.end)
-            if not late and node.waiting[-1][0]:
-                _, blocks, number = node.waiting[node.waiting.bisect_left((True, 0.0, 0))]
-                offer = min(offer, ((blocks - node.end) * LATE_HANDICAP, number, node.end))
-        if offer != (standing := self._offered.get(node)):
-            if standing:
-                self._offers.remove(self._offered.pop(node))
-            if offer:
-                self._offers.add(offer)
-                self._offered[node] = offer
+        offers = node.waiting and (node.holds or node is self._root)
+        offer = _best_offer(node) if offers else None
+        standing = self._offered.get(node)
+        if offer == standing:
+            return
+        if standing:
+            self._offers.remove(self._offered.pop(node))
+        if offer:
+            self._offers.add(offer)
+            self._offered[node] = offer
 
-    def _index(self, ticket: Ticket, *, present: bool) -> None:
-        entry = (ticket.late, ticket.blocks, ticket.number)
-        node: Node | None = ticket.node
-        while node:
-            if present:
-                node.waiting.add(entry)
-            else:
-                node.waiting.remove(entry)
-            if node.holds or node is self._root:
-                self.refresh(node)
-            node = node.parent
+    def _index(self, ticket: Ticket, *, late: bool) -> None:
+        entry = (late, ticket.blocks, ticket.number)
+        for node in (*ticket.node.path(), self._root):
+            node.waiting.add(entry)
+            self.refresh(node)
+
+    def _unindex(self, ticket: Ticket, *, late: bool) -> None:
+        entry = (late, ticket.blocks, ticket.number)
+        for node in (*ticket.node.path(), self._root):
+            node.waiting.remove(entry)
+            self.refresh(node)
+
+
+def _best_offer(node: Node) -> Offer:
+    """Timely requests sort before late ones, so the best is the first of either kind."""
+    first = _offer(node, 0)
+    last_is_late, _, _ = node.waiting[-1]
+    return min(first, _offer(node, node.waiting.bisect_left(FIRST_LATE_ENTRY))) if last_is_late else first
+
+
+def _offer(node: Node, index: int) -> Offer:
+    late, blocks, number = node.waiting[index]
+    return Offer((blocks - node.end) * (LATE_HANDICAP if late else 1), number, node.end)

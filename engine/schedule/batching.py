@@ -29,8 +29,10 @@ class Batcher(Generic[T]):
         """When the next batch may leave; None while there is none, or the shard must first finish."""
         if not self._forming or (self.sent and not tuning.async_admission):
             return None
-        opened = next(iter(self._forming.values()))[0]
-        return opened if len(self._forming) >= tuning.batch_limit else opened + tuning.batch_window_ms / 1000
+        arrivals = (since for since, _ in self._forming.values())
+        if len(self._forming) >= tuning.batch_limit:
+            return next(arrivals)
+        return min(arrivals) + tuning.batch_window_ms / 1000
 
     def take(self, tuning: Tuning) -> list[T]:
         batch: list[T] = []

@@ -1,65 +1,139 @@
-"""Chooses the shard for a request."""
+"""Chooses the shard for a request, by each shard's load and by what its cache would save."""
 
-import itertools
-from collections.abc import Sequence
+from dataclasses import dataclass
 
+from flametune.engine.schedule.burst_end import BurstEnd
 from flametune.engine.schedule.cost import Cost
+from flametune.engine.schedule.limits import Limits
 from flametune.engine.schedule.ticket import Ticket
 from flametune.engine.schedule.tree import Node
+from flametune.engine.settings.knobs import Tuning
 
 # Computing a prefix again delays everyone behind it and evicts other prefixes, so it is priced far above
 # its own work. A price of 3 lost reuse, throughput and latency on a real trace.
 RECOMPUTE_PRICE = 32
+# A prefix is hot once it has this many requests, and this many times its holders' share of the traffic.
 HOT_ARRIVALS = 8
 HOT_SHARE = 1.5
 # Sticky placement follows a prefix only if it is at least this share of the prompt.
 STICKY_SHARE = 0.1
 
 
-def place(ticket: Ticket, loads: dict[int, float], cost: Cost, arrivals: int, *, sticky: bool) -> int:
-    """The shard with the least load once the work that its cache saves is taken off.
+@dataclass(slots=True)
+class Work:
+    """What a request still has to do."""
 
-    A hot prefix, one that draws more traffic than its holders' share of the pool, saves nothing. It is
-    therefore copied as soon as its holders are the busier ones.
-    """
-    best = min(loads, key=loads.__getitem__)
-    lowest = loads[best]
-    path = [node for node in ticket.node.path() if node.holds]
-    saved: dict[int, float] = {}
-    for node in path:
-        if len(node.holds) < len(loads) and not _hot(node, arrivals, len(loads)):
-            work = cost.prefill(node.start, node.end)
-            for shard in node.holds:
-                saved[shard] = saved.get(shard, 0.0) + work
-    saved = {shard: work for shard, work in saved.items() if shard in loads}
-    if sticky:
-        holder = max(saved, key=lambda shard: (saved[shard], -loads[shard]), default=best)
-        return holder if saved.get(holder, 0) >= STICKY_SHARE * cost.prefill(0, ticket.blocks) else best
-    for shard, work in saved.items():
-        if (price := loads[shard] - RECOMPUTE_PRICE * work) < lowest:
-            best, lowest = shard, price
-    return best
+    prefill: float
+    decode: float
 
 
-def _hot(node: Node, arrivals: int, shards: int) -> bool:
-    share = node.arrivals / max(arrivals - node.since, 1)
-    return node.arrivals >= HOT_ARRIVALS and share * shards > min(HOT_SHARE * len(node.holds), shards - 0.5)
+class Placement:
+    def __init__(self, shards: int, cost: Cost, burst_end: BurstEnd) -> None:
+        self.arrivals = 0
+        self._cost, self._burst_end = cost, burst_end
+        self._tuning = Tuning()
+        self._work: list[dict[Ticket, Work]] = [{} for _ in range(shards)]
+        # The outstanding work of each shard that takes requests.
+        self._loads: dict[int, float] = {}
+        self._turn = 0
 
+    @property
+    def any_open(self) -> bool:
+        return bool(self._loads)
 
-def even_out(costs: Sequence[float], loads: dict[int, float]) -> list[int]:
-    """Give each of a few last requests a shard, so that all shards finish together."""
-    loads, shards = dict(loads), [0] * len(costs)
-    for index in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
-        shards[index] = min(loads, key=loads.__getitem__)
-        loads[shards[index]] += costs[index]
-    for _ in costs:
-        high, low = max(loads, key=loads.__getitem__), min(loads, key=loads.__getitem__)
-        gap = loads[high] - loads[low]
-        swaps = itertools.product(*([i for i, on in enumerate(shards) if on == shard] for shard in (high, low)))
-        give, take = min(swaps, key=lambda pair: abs(gap - 2 * (costs[pair[0]] - costs[pair[1]])), default=(0, 0))
-        if not 0 < (moved := costs[give] - costs[take]) < gap:
-            break
-        shards[give], shards[take] = low, high
-        loads[high] -= moved
-        loads[low] += moved
-    return shards
+    def tune(self, tuning: Tuning) -> None:
+        self._tuning = tuning
+
+    def forget(self) -> None:
+        self._turn = 0
+
+    def open(self, shard: int) -> None:
+        self._loads[shard] = sum(work.prefill + work.decode for work in self._work[shard].values())
+
+    def close(self, shard: int) -> None:
+        self._loads.pop(shard, None)
+
+    def arrived(self, ticket: Ticket) -> None:
+        self.arrivals += 1
+        for node in ticket.node.path():
+            node.arrivals += 1
+        self._burst_end.arrived()
+
+    def choose(self, ticket: Ticket) -> int:
+        loads = self._loads
+        if ticket.avoid is not None:
+            loads = {shard: load for shard, load in loads.items() if shard != ticket.avoid} or loads
+        if not self._tuning.affinity:
+            return sorted(loads)[self._turn % len(loads)]
+        if self._tuning.placement == "sticky":
+            return self._follow_prefix(ticket, loads)
+        if self._tuning.order == "cache":
+            budget = Limits.of(self._tuning).step_tokens
+            planned = self._burst_end.planned_shard(ticket, self._loads, budget)
+            if planned in loads:
+                return planned
+            loads = self._burst_end.loads(loads, budget)
+        return self._cheapest(ticket, loads)
+
+    def enter(self, ticket: Ticket, shard: int) -> None:
+        prefill = self._cost.prefill(ticket.cached_blocks, ticket.blocks)
+        decode = self._decode_work(ticket)
+        self._work[shard][ticket] = Work(prefill, decode)
+        self._add_load(shard, prefill + decode)
+        self._burst_end.released(shard, prefill + decode)
+        self._turn += 1
+
+    def started(self, ticket: Ticket, shard: int) -> None:
+        work = self._work[shard][ticket]
+        self._add_load(shard, -work.prefill)
+        work.prefill = 0.0
+
+    def leave(self, ticket: Ticket, shard: int) -> None:
+        work = self._work[shard].pop(ticket)
+        self._add_load(shard, -work.prefill - work.decode)
+
+    def _decode_work(self, ticket: Ticket) -> float:
+        return self._cost.decode(ticket) if self._tuning.placement == "cost" else 0.0
+
+    def _add_load(self, shard: int, change: float) -> None:
+        if shard in self._loads:
+            # An idle shard starts from exactly zero, so that rounding errors do not pile up.
+            self._loads[shard] = self._loads[shard] + change if self._work[shard] else 0.0
+
+    def _cheapest(self, ticket: Ticket, loads: dict[int, float]) -> int:
+        best = min(loads, key=loads.__getitem__)
+        lowest = loads[best]
+        for shard, saved in self._savings(ticket, loads).items():
+            if (price := loads[shard] - RECOMPUTE_PRICE * saved) < lowest:
+                best, lowest = shard, price
+        return best
+
+    def _follow_prefix(self, ticket: Ticket, loads: dict[int, float]) -> int:
+        if savings := self._savings(ticket, loads):
+            holder = max(savings, key=lambda shard: (savings[shard], -loads[shard]))
+            if savings[holder] >= STICKY_SHARE * self._cost.prefill(0, ticket.blocks):
+                return holder
+        return min(loads, key=loads.__getitem__)
+
+    def _savings(self, ticket: Ticket, loads: dict[int, float]) -> dict[int, float]:
+        """The prefill work that each shard's cache saves.
+
+        A hot prefix saves nothing, and is therefore copied as soon as its holders are the busier ones.
+        """
+        savings: dict[int, float] = {}
+        for node in ticket.node.path():
+            held_by_some = 0 < len(node.holds) < len(self._work)
+            if held_by_some and not self._is_hot(node):
+                work = self._cost.prefill(node.start, node.end)
+                for shard in node.holds:
+                    if shard in loads:
+                        savings[shard] = savings.get(shard, 0.0) + work
+        return savings
+
+    def _is_hot(self, node: Node) -> bool:
+        if node.arrivals < HOT_ARRIVALS:
+            return False
+        shards = len(self._loads)
+        shards_needed = shards * node.arrivals / max(self.arrivals - node.since, 1)
+        # Without the cap, a prefix in every prompt would never reach the last shards.
+        return shards_needed > min(HOT_SHARE * len(node.holds), shards - 0.5)

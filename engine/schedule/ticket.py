@@ -25,11 +25,5 @@ class Ticket:
     # The policy sets these on release. The shard is None while the request waits.
     shard: int | None = field(default=None, init=False)
     cached_blocks: int = field(default=0, init=False)
-
+    # Where the prompt ends in the scheduler's prefix map.
     node: Node = field(init=False, repr=False)
-    late: bool = field(default=False, init=False)
-    strikes: int = field(default=0, init=False)
-    released: float = field(default=0.0, init=False)
-    tail: float = field(default=0.0, init=False)
-    prefill: float = field(default=0.0, init=False)
-    decode: float = field(default=0.0, init=False)

@@ -1,48 +1,14 @@
-import itertools
 import random
 from collections import Counter
 
 from hypothesis import given
 from hypothesis import strategies as st
 
-from flametune.engine.schedule.batching import Batcher
-from flametune.engine.schedule.cost import Cost
-from flametune.engine.schedule.placement import even_out
-from flametune.engine.schedule.scheduler import Scheduler
-from flametune.engine.schedule.ticket import Ticket
-from flametune.engine.schedule.tree import BLOCK_BYTES, block_keys
+from flametune.engine.schedule.burst_end import even_out
 from flametune.engine.settings.knobs import Tuning
+from policies import add, drain, make
 
-NUMBERS = itertools.count()
 NARROW = {"token_budget": 64}
-
-
-def make(shards=2, kv_blocks=10**6, deadline=None, **knobs):
-    scheduler = Scheduler(shards, Cost(attend=4e-5, read=2e-3))
-    for shard in range(shards):
-        scheduler.shard_up(shard, kv_blocks * 64)
-    scheduler.tune(Tuning(**knobs), deadline)
-    return scheduler
-
-
-def add(scheduler, *parts, now=0.0, salt=None, output=8):
-    """Each part is a name and a number of blocks."""
-    prompt = b"".join(str(name).encode().ljust(BLOCK_BYTES) * blocks for name, blocks in parts) + b"?" * 16
-    ticket = Ticket(next(NUMBERS), block_keys(prompt, salt), len(prompt) / BLOCK_BYTES, output, now)
-    scheduler.add(ticket)
-    return ticket
-
-
-def drain(scheduler, now=0.0):
-    """Finish requests one at a time; returns each with its shard, in the order of release."""
-    order, running = [], []
-    while True:
-        released = list(scheduler.release(now))
-        order += [(ticket, ticket.shard) for ticket in released]
-        if not (running := running + released):
-            return order
-        scheduler.started(running[0], now)
-        scheduler.finish(running.pop(0))
 
 
 def test_a_burst_does_not_scatter_although_nothing_has_finished():
@@ -160,8 +126,10 @@ def test_a_long_request_does_not_starve():
         for twin in range(3):
             add(scheduler, (f"{tenth} {twin}", 3), now=tenth / 10)
         running += scheduler.release(tenth / 10)
+        if long in running:
+            break
         scheduler.finish(running.pop(0))
-    assert 5 <= long.released <= 5.2
+    assert 50 <= tenth <= 52
 
 
 def test_a_request_that_can_still_meet_its_deadline_goes_before_one_that_cannot():
@@ -170,27 +138,51 @@ def test_a_request_that_can_still_meet_its_deadline_goes_before_one_that_cannot(
     assert [ticket for ticket, _ in drain(scheduler, now=5)] == [timely, missed]
 
 
+def test_with_deadlines_off_the_slo_changes_nothing_even_for_requests_that_were_late():
+    scheduler = make(1, deadline=2, **NARROW)
+    running = [add(scheduler, (name, 5)) for name in "xy"]
+    list(scheduler.release(0))
+    missed, timely = add(scheduler, ("a", 20), now=0), add(scheduler, ("b", 40), now=4.5)
+    assert not list(scheduler.release(5))
+    scheduler.tune(Tuning(deadlines=False, **NARROW), 2)
+    for ticket in running:
+        scheduler.finish(ticket)
+    assert [ticket for ticket, _ in drain(scheduler, now=5)] == [missed, timely]
+
+
+def test_a_retry_keeps_its_age():
+    scheduler = make(1, order="arrival")
+    new, retried = add(scheduler, ("a", 5), now=3), add(scheduler, ("b", 5), now=1)
+    assert list(scheduler.release(3)) == [retried, new]
+
+
+def test_a_retry_passes_over_the_shard_that_failed_it_unless_that_is_the_last():
+    scheduler = make()
+    add(scheduler, ("doc", 100))
+    [(_, holder)] = drain(scheduler)
+    add(scheduler, ("doc", 100), avoid=holder)
+    assert [shard for _, shard in drain(scheduler)] == [1 - holder]
+    scheduler.shard_down(1 - holder)
+    add(scheduler, ("doc", 100), avoid=holder)
+    assert [shard for _, shard in drain(scheduler)] == [holder]
+
+
+def test_a_reply_that_comes_whole_leaves_its_prompt_in_the_map():
+    scheduler = make(1)
+    first = add(scheduler, ("doc", 10))
+    list(scheduler.release(0))
+    scheduler.finish(first, output_tokens=8)
+    second = add(scheduler, ("doc", 10))
+    list(scheduler.release(0))
+    assert second.cached_blocks == 10
+
+
 def test_the_end_of_a_burst_is_evened_out():
     costs = [50, 48, 47, 44, 41, 40, 38]
     totals = Counter({0: 10})
     for cost, shard in zip(costs, even_out(costs, {0: 10, 1: 0}), strict=True):
         totals[shard] += cost
     assert abs(totals[0] - totals[1]) <= 8
-
-
-def test_suspects_run_alone_while_the_other_shard_goes_on():
-    scheduler = make(order="arrival")
-    suspects = [add(scheduler, ("doc", 50)) for _ in range(3)]
-    for _ in range(2):
-        list(scheduler.release(0))
-        scheduler.shard_down(shard := suspects[0].shard)
-        scheduler.shard_up(shard, 10**6)
-    other = add(scheduler, ("other", 5))
-    alone, also = scheduler.release(0)
-    assert alone in suspects and also is other and alone.shard != other.shard
-    scheduler.finish(alone)
-    assert len(drain(scheduler)) == 2
-    assert {add(scheduler, (name, 5)) and next(scheduler.release(0)).shard for name in "xyz"} == {0, 1}
 
 
 @given(seed=st.integers(0, 10**6))
@@ -216,7 +208,7 @@ def test_whatever_happens_each_request_is_in_one_place_and_nothing_leaks(seed):
         else:
             knobs = {"order": draw.choice(["arrival", "cache"]), "affinity": draw.random() < 0.7, "token_budget": 64}
             scheduler.tune(Tuning(**knobs, max_wait_s=draw.choice([0, 30])), draw.choice([None, 20]))
-        inside = {ticket for lane in scheduler.lanes for ticket in lane.active}
+        inside = {ticket for ticket in unfinished if ticket.shard is not None}
         for ticket in scheduler.release(now):
             assert ticket in unfinished and ticket not in inside and ticket.shard not in down
             inside.add(ticket)
@@ -225,30 +217,10 @@ def test_whatever_happens_each_request_is_in_one_place_and_nothing_leaks(seed):
     for ticket in [ticket for ticket in unfinished if ticket.shard is not None]:
         scheduler.finish(ticket)
         unfinished.remove(ticket)
+    assert scheduler.waiting == len(unfinished)
     assert sorted(ticket.number for ticket, _ in drain(scheduler, 300)) == sorted(
         ticket.number for ticket in unfinished
     )
     scheduler.forget()
     assert not scheduler.root.children and not scheduler.root.waiting
-    assert all(abs(lane.cache.blocks) < 1e-6 and abs(lane.queued) < 1e-6 for lane in scheduler.lanes)
-
-
-def test_a_batch_leaves_when_full_or_when_its_window_ends():
-    batcher, tuning = Batcher(), Tuning(batch_limit=2, batch_window_ms=500)
-    batcher.add(1, "a", since=10)
-    assert batcher.due(tuning) == 10.5
-    batcher.add(2, "b", since=10.1)
-    batcher.add(3, "c", since=10.2)
-    assert batcher.due(tuning) == 10
-    assert batcher.take(tuning) == ["a", "b"]
-    assert batcher.due(tuning) == 10.7
-
-
-def test_without_async_admission_a_batch_waits_for_the_one_before():
-    batcher, tuning = Batcher(), Tuning(batch_limit=1, async_admission=False)
-    batcher.add(1, "a", since=0)
-    batcher.add(2, "b", since=0)
-    batcher.take(tuning)
-    assert batcher.due(tuning) is None
-    batcher.remove(1)
-    assert batcher.due(tuning) == 0
+    assert not scheduler.waiting and not any(cache.used_tokens for cache in scheduler.caches)
