@@ -53,11 +53,7 @@ WORKLOADS: dict[str, tuple[str, Overrides]] = {
 
 # What to patch, below flametune.engine.schedule, to switch each heuristic off.
 SWITCHES: dict[str, dict[str, Any]] = {
-    "cached requests beyond the window": {"admission.MOSTLY_CACHED": math.inf},
     "end-of-burst plan": {"burst_end.PLANNED_AT_MOST": 0},
-    "totals": {"burst_end.EQUAL_WITHIN_STEPS": -1},
-    "totals outside plan": {"burst_end.LAST_PART": 10**9},
-    "all burst end": {"burst_end.EQUAL_WITHIN_STEPS": -1, "burst_end.PLANNED_AT_MOST": 0},
     "hot prefixes": {"placement.HOT_ARRIVALS": math.inf},
     "smaller window under a deadline": {"admission.SMALLEST_SCALE": 1.0},
     "yielding after a missed deadline": {"backlog.LATE_HANDICAP": 1},

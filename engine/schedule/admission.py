@@ -2,7 +2,6 @@
 
 from collections import OrderedDict
 from dataclasses import dataclass, field
-from typing import NamedTuple
 
 from flametune.engine.schedule.limits import Limits
 from flametune.engine.schedule.ticket import Ticket
@@ -10,8 +9,6 @@ from flametune.engine.settings.knobs import Tuning
 
 # vLLM plans one step while it runs another, so two steps' worth must wait behind the running prefill.
 WINDOW_STEPS = 2
-# A request this far cached may go beyond the window: it costs almost nothing now, and its whole prefix later.
-MOSTLY_CACHED = 0.9
 # Under a deadline, each first token scales the window by one of these.
 SHRINK, GROW = 0.95, 1.02
 SMALLEST_SCALE = 1 / 16
@@ -19,7 +16,8 @@ SMALLEST_SCALE = 1 / 16
 SMOOTHING = 0.1
 
 
-class Prefill(NamedTuple):
+@dataclass(slots=True)
+class Prefill:
     uncached_tokens: float
     released: float
 
@@ -50,6 +48,10 @@ class Admission:
         self._with_room: set[int] = set()
         self.tune(Tuning(), None)
 
+    @property
+    def any_room(self) -> bool:
+        return bool(self._with_room)
+
     def tune(self, tuning: Tuning, deadline_s: float | None) -> None:
         self._limits, self._deadline_s, self._scale = Limits.of(tuning), deadline_s, 1.0
         for shard in self._open:
@@ -65,13 +67,6 @@ class Admission:
     def close(self, shard: int) -> None:
         self._open.discard(shard)
         self._review(shard)
-
-    def may_leave(self, ticket: Ticket, cached_blocks: int) -> bool:
-        return bool(self._with_room) or cached_blocks > MOSTLY_CACHED * ticket.blocks
-
-    def may_enter(self, shard: int) -> bool:
-        """When all windows are full, mostly cached requests may fill their shard's a second time."""
-        return bool(self._with_room) or self._has_room(shard, 2 * WINDOW_STEPS)
 
     def enter(self, ticket: Ticket, shard: int, uncached_tokens: float, now: float) -> None:
         window = self._windows[shard]
@@ -107,12 +102,12 @@ class Admission:
             self._scale = min(max(self._scale * factor, SMALLEST_SCALE), 1.0)
 
     def _review(self, shard: int) -> None:
-        if shard in self._open and self._has_room(shard, WINDOW_STEPS):
+        if shard in self._open and self._has_room(self._windows[shard]):
             self._with_room.add(shard)
         else:
             self._with_room.discard(shard)
 
-    def _has_room(self, shard: int, steps: int) -> bool:
-        window = self._windows[shard]
-        most_tokens = steps * self._limits.step_tokens * self._scale
-        return window.tokens_behind_first() < most_tokens and window.requests < steps * self._limits.running
+    def _has_room(self, window: Window) -> bool:
+        most_tokens = WINDOW_STEPS * self._limits.step_tokens * self._scale
+        most_requests = WINDOW_STEPS * self._limits.running
+        return window.tokens_behind_first() < most_tokens and window.requests < most_requests

@@ -17,7 +17,6 @@ FIRST_LATE_ENTRY = (True, 0.0, 0)
 class Offer(NamedTuple):
     price: float
     number: int
-    cached_blocks: int
 
 
 class Backlog:
@@ -54,10 +53,9 @@ class Backlog:
         _, number = self._by_arrival[0]
         return self._tickets[number]
 
-    def cheapest(self) -> tuple[Ticket, int]:
-        """The request with the least uncached work, and how many of its blocks some shard has."""
-        offer = self._offers[0]
-        return self._tickets[offer.number], offer.cached_blocks
+    def cheapest(self) -> Ticket:
+        """The request with the least work that no shard has cached."""
+        return self._tickets[self._offers[0].number]
 
     def mark_late(self, arrived_before: float) -> None:
         """Just the requests that arrived before this time are late."""
@@ -72,7 +70,7 @@ class Backlog:
 
     def refresh(self, node: Node) -> None:
         """Renew a node's offer after its waiting requests or its holders changed."""
-        offers = node.waiting and (node.holds or node is self._root)
+        offers = (node.holds or node is self._root) and node.waiting
         offer = _best_offer(node) if offers else None
         standing = self._offered.get(node)
         if offer == standing:
@@ -93,7 +91,8 @@ class Backlog:
         entry = (late, ticket.blocks, ticket.number)
         for node in (*ticket.node.path(), self._root):
             node.waiting.remove(entry)
-            self.refresh(node)
+            if (standing := self._offered.get(node)) and standing.number == ticket.number:
+                self.refresh(node)
 
 
 def _best_offer(node: Node) -> Offer:
@@ -105,4 +104,4 @@ def _best_offer(node: Node) -> Offer:
 
 def _offer(node: Node, index: int) -> Offer:
     late, blocks, number = node.waiting[index]
-    return Offer((blocks - node.end) * (LATE_HANDICAP if late else 1), number, node.end)
+    return Offer((blocks - node.end) * (LATE_HANDICAP if late else 1), number)

@@ -10,42 +10,24 @@ from flametune.engine.schedule.ticket import Ticket
 # The last requests, for each shard and in all, that are planned together.
 PLANNED_PER_SHARD = 8
 PLANNED_AT_MOST = 32
-# The end of a burst begins when one part in this many of its backlog is left.
-LAST_PART = 8
-# Shards whose finished work differs by more steps than this have not been equally fast.
-EQUAL_WITHIN_STEPS = 4
 
 
 class BurstEnd:
     """Cheapest first leaves the largest requests for last, where one alone would outlast the rest."""
 
-    def __init__(self, shards: int, backlog: Backlog, cost: Cost) -> None:
+    def __init__(self, backlog: Backlog, cost: Cost) -> None:
         self._backlog, self._cost = backlog, cost
-        self._released = [0.0] * shards
-        self._peak = 0
+        self._backlog_at_last_arrival = 0
         self._plan: dict[Ticket, int] | None = None
 
     def arrived(self) -> None:
-        self._peak, self._plan = len(self._backlog), None
+        self._backlog_at_last_arrival, self._plan = len(self._backlog), None
 
-    def released(self, shard: int, work: float) -> None:
-        self._released[shard] += work
-
-    def idle(self) -> None:
-        self._released = [0.0] * len(self._released)
-
-    def loads(self, loads: dict[int, float], budget: int) -> dict[int, float]:
-        return self._totals(loads, budget) if len(self._backlog) * LAST_PART < self._peak else loads
-
-    def _totals(self, loads: dict[int, float], budget: int) -> dict[int, float]:
-        totals = {shard: self._released[shard] for shard in loads}
-        done = [totals[shard] - load for shard, load in loads.items()]
-        return totals if max(done) - min(done) <= EQUAL_WITHIN_STEPS * budget else loads
-
-    def planned_shard(self, ticket: Ticket, loads: dict[int, float], budget: int) -> int | None:
+    def planned_shard(self, ticket: Ticket, loads: dict[int, float]) -> int | None:
+        """A burst is ending when few requests are left of twice as many, and none has come since."""
         few = min(PLANNED_PER_SHARD * len(loads), PLANNED_AT_MOST)
-        if self._plan is None and len(self._backlog) <= few <= self._peak / 2:
-            self._plan = self._make_plan(self._totals(loads, budget))
+        if self._plan is None and len(self._backlog) <= few <= self._backlog_at_last_arrival / 2:
+            self._plan = self._make_plan(loads)
         return self._plan.get(ticket) if self._plan else None
 
     def _make_plan(self, loads: dict[int, float]) -> dict[Ticket, int]:
@@ -60,7 +42,7 @@ class BurstEnd:
 
 
 def even_out(costs: Sequence[float], loads: dict[int, float]) -> list[int]:
-    """Give each of a few last requests a shard, so that all shards finish together."""
+    """A shard for each cost: the largest first to the least load, then swaps between the extremes."""
     loads, shards = dict(loads), [0] * len(costs)
     for index in sorted(range(len(costs)), key=costs.__getitem__, reverse=True):
         shards[index] = min(loads, key=loads.__getitem__)
@@ -68,11 +50,14 @@ def even_out(costs: Sequence[float], loads: dict[int, float]) -> list[int]:
     for _ in costs:
         high, low = max(loads, key=loads.__getitem__), min(loads, key=loads.__getitem__)
         gap = loads[high] - loads[low]
-        swaps = itertools.product(*([i for i, on in enumerate(shards) if on == shard] for shard in (high, low)))
-        give, take = min(swaps, key=lambda pair: abs(gap - 2 * (costs[pair[0]] - costs[pair[1]])), default=(0, 0))
-        if not 0 < (moved := costs[give] - costs[take]) < gap:
+        on_high = [index for index, shard in enumerate(shards) if shard == high]
+        on_low = [index for index, shard in enumerate(shards) if shard == low]
+        moved_by = {(give, take): costs[give] - costs[take] for give, take in itertools.product(on_high, on_low)}
+        gap_after = {swap: abs(gap - 2 * moved) for swap, moved in moved_by.items() if 0 < moved < gap}
+        if not gap_after:
             break
+        give, take = min(gap_after, key=gap_after.__getitem__)
         shards[give], shards[take] = low, high
-        loads[high] -= moved
-        loads[low] += moved
+        loads[high] -= moved_by[give, take]
+        loads[low] += moved_by[give, take]
     return shards

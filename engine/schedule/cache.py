@@ -33,7 +33,10 @@ class CacheModel:
         return self._cost.tokens(self._path_blocks) + self._tail_tokens
 
     def cached_blocks(self, ticket: Ticket) -> int:
-        return next((node.end for node in ticket.node.path() if self._shard in node.holds), 0)
+        node = ticket.node
+        while node.parent and self._shard not in node.holds:
+            node = node.parent
+        return node.end
 
     def enter(self, ticket: Ticket) -> None:
         for node in ticket.node.path():

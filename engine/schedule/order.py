@@ -34,14 +34,11 @@ class Order:
         else:
             self._backlog.mark_late(now + min(engine_wait_s, self._deadline_s / 2) - self._deadline_s)
 
-    def next(self, now: float) -> tuple[Ticket, int]:
-        """The request whose turn it is, and how many blocks of it are known to be cached."""
-        cheapest, cached_blocks = self._backlog.cheapest()
+    def next(self, now: float) -> Ticket:
+        cheapest = self._backlog.cheapest()
         # A request that is younger than the batch window would idle in its batch, and keep the overdue out.
         may_overtake = self._credit > 0 and now - cheapest.arrived >= self._tuning.batch_window_ms / 1000
-        if may_overtake or not self._any_overdue(now):
-            return cheapest, cached_blocks
-        return self._backlog.oldest(), 0
+        return cheapest if may_overtake or not self._any_overdue(now) else self._backlog.oldest()
 
     def charge(self, ticket: Ticket, kv_tokens: int, now: float) -> None:
         """The request that `next` gave is about to leave the backlog, for a shard with a cache of this size."""

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass
 
+from flametune.engine.schedule.backlog import Backlog
 from flametune.engine.schedule.burst_end import BurstEnd
 from flametune.engine.schedule.cost import Cost
-from flametune.engine.schedule.limits import Limits
 from flametune.engine.schedule.ticket import Ticket
 from flametune.engine.schedule.tree import Node
 from flametune.engine.settings.knobs import Tuning
@@ -28,9 +28,9 @@ class Work:
 
 
 class Placement:
-    def __init__(self, shards: int, cost: Cost, burst_end: BurstEnd) -> None:
+    def __init__(self, shards: int, backlog: Backlog, cost: Cost) -> None:
         self.arrivals = 0
-        self._cost, self._burst_end = cost, burst_end
+        self._cost, self._burst_end = cost, BurstEnd(backlog, cost)
         self._tuning = Tuning()
         self._work: list[dict[Ticket, Work]] = [{} for _ in range(shards)]
         # The outstanding work of each shard that takes requests.
@@ -68,11 +68,9 @@ class Placement:
         if self._tuning.placement == "sticky":
             return self._follow_prefix(ticket, loads)
         if self._tuning.order == "cache":
-            budget = Limits.of(self._tuning).step_tokens
-            planned = self._burst_end.planned_shard(ticket, self._loads, budget)
+            planned = self._burst_end.planned_shard(ticket, self._loads)
             if planned in loads:
                 return planned
-            loads = self._burst_end.loads(loads, budget)
         return self._cheapest(ticket, loads)
 
     def enter(self, ticket: Ticket, shard: int) -> None:
@@ -80,7 +78,6 @@ class Placement:
         decode = self._decode_work(ticket)
         self._work[shard][ticket] = Work(prefill, decode)
         self._add_load(shard, prefill + decode)
-        self._burst_end.released(shard, prefill + decode)
         self._turn += 1
 
     def started(self, ticket: Ticket, shard: int) -> None:

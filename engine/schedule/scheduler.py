@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 from flametune.engine.schedule.admission import Admission
 from flametune.engine.schedule.backlog import Backlog
-from flametune.engine.schedule.burst_end import BurstEnd
 from flametune.engine.schedule.cache import CacheModel
 from flametune.engine.schedule.cost import Cost
 from flametune.engine.schedule.order import Order
@@ -26,8 +25,7 @@ class Scheduler:
         self.caches = [CacheModel(shard, cost, self._backlog.refresh) for shard in range(shards)]
         self._order = Order(self._backlog, cost)
         self._admission = Admission(shards)
-        self._burst_end = BurstEnd(shards, self._backlog, cost)
-        self._placement = Placement(shards, cost, self._burst_end)
+        self._placement = Placement(shards, self._backlog, cost)
         self._quarantine = Quarantine(shards)
         # The requests in each shard that is up.
         self._inside: dict[int, set[Ticket]] = {}
@@ -106,29 +104,24 @@ class Scheduler:
             self._backlog.remove(ticket)
             ticket.node.prune()
         self._unfinished -= 1
-        if not self._unfinished:
-            self._burst_end.idle()
 
     def release(self, now: float) -> Iterator[Ticket]:
         if self._quarantine.in_use:
             yield from self._try_suspects(now)
         self._order.mark_late(now, self._admission.engine_wait_s)
-        while self._backlog and self._placement.any_open and (choice := self._choose(now)):
-            ticket, shard = choice
+        while ticket := self._next(now):
+            shard = self._placement.choose(ticket)
             self._enter(ticket, shard, now)
             self._order.charge(ticket, self.caches[shard].kv_tokens, now)
             self._backlog.remove(ticket)
             yield ticket
 
-    def _choose(self, now: float) -> tuple[Ticket, int] | None:
-        if self._tuning.order == "arrival":
-            ticket = self._backlog.oldest()
-            return ticket, self._placement.choose(ticket)
-        ticket, cached_blocks = self._order.next(now)
-        if not self._admission.may_leave(ticket, cached_blocks):
+    def _next(self, now: float) -> Ticket | None:
+        if not self._backlog or not self._placement.any_open:
             return None
-        shard = self._placement.choose(ticket)
-        return (ticket, shard) if self._admission.may_enter(shard) else None
+        if self._tuning.order == "arrival":
+            return self._backlog.oldest()
+        return self._order.next(now) if self._admission.any_room else None
 
     def _try_suspects(self, now: float) -> list[Ticket]:
         before = self._quarantine.shard

@@ -2,7 +2,7 @@
 
 from array import array
 from bisect import bisect_left
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from sortedcontainers import SortedList
@@ -41,12 +41,13 @@ class Node:
     def start(self) -> int:
         return self.parent.end if self.parent else 0
 
-    def path(self) -> Iterator["Node"]:
+    def path(self) -> list["Node"]:
         """This node and its ancestors, without the root."""
-        node = self
+        node, path = self, []
         while node.parent:
-            yield node
+            path.append(node)
             node = node.parent
+        return path
 
     def reach(self, keys: Sequence[int], since: int) -> "Node":
         """The descendant at which `keys` ends, made if it is new."""
