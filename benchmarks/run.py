@@ -10,7 +10,7 @@ MODULES = {
     "host": ("inspect", "placement", "replay", "commands"),
     "scheduling": ("study", "knobs", "overflow", "four_shards", "short", "mooncake", "cpu"),
     "serving": ("http", "clients", "client_check", "router", "generator"),
-    "tuning": ("search", "sweep"),
+    "tuning": ("search", "capacity", "sweep"),
     "clusters": ("flame", "flame_knobs", "ray"),
     "interfaces": ("interfaces",),
     "endurance": ("dashboard", "kills", "soak"),

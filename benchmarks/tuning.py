@@ -1,4 +1,4 @@
-"""How good a search's result is, and how soon settings are tried."""
+"""How good the results of a search and of `--capacity` are, and how soon settings are tried."""
 
 import importlib.util
 import json
@@ -6,13 +6,21 @@ import shlex
 import tempfile
 from pathlib import Path
 
-from flametune.engine import api
-from flametune.engine.experiment.burst import run_burst
-from flametune.engine.model.shape import LLAMA_SHAPE, SMALL_MODEL
-from flametune.engine.settings.knobs import KNOBS
-from harness import BIN, FLAMETUNE, free_port, say, settings, timed
+from optuna.samplers import RandomSampler
 
-ALL_OFF = {name: knob.off for name, knob in KNOBS.items()} | {"token_budget": 512, "max_seqs": 4}
+from flametune.engine.experiment.burst import run_burst
+from flametune.engine.experiment.capacity import find_capacity
+from flametune.engine.experiment.compare import run_pairs
+from flametune.engine.experiment.rig import Rig
+from flametune.engine.experiment.search import explore
+from flametune.engine.experiment.trials import Trials
+from flametune.engine.measure.events import AnyEvent, Measured
+from flametune.engine.measure.objectives import OBJECTIVES
+from flametune.engine.model.shape import LLAMA_SHAPE, SMALL_MODEL
+from flametune.engine.settings.overrides import override
+from flametune.engine.settings.schema import Settings, Step
+from harness import BIN, FLAMETUNE, free_port, rig_for, say, settings, timed
+
 WORKLOADS = {
     "overflow": {"documents": 40, "document_tokens": 4000, "output_tokens": 16, "seed": 41},
     "mixed lengths": {
@@ -25,31 +33,72 @@ WORKLOADS = {
     },
     "short": {"documents": 600, "questions": 1, "document_tokens": 200, "output_tokens": 8, "seed": 43},
 }
+# On two H100s, each of these keeps the cards busy long before the host.
+CAPACITY_WORKLOADS = {
+    "short and decode-heavy": {
+        "documents": 64,
+        "document_tokens": 100,
+        "output_tokens": 128,
+        "max_seqs": 48,
+        "ttft_ms": 200,
+    },
+    "prefill": {"documents": 128, "document_tokens": 600, "output_tokens": 8, "ttft_ms": 300},
+    "shared documents": {"documents": 32, "questions": 4, "document_tokens": 2000, "output_tokens": 8, "ttft_ms": 400},
+}
+TRIALS = 24
 
 
 async def search() -> None:
-    """The best known settings are the best of the defaults at each token budget, and of the search's own trials."""
-    async with api.open_pool(api.load_preset("reuse", {"device": "emulated", "kv_gib": 6})) as pool:
-        for name, workload in WORKLOADS.items():
-            base = workload | {"kv_gib": 6}
-            await pool.rig.use(settings("reuse", base, ALL_OFF))
-            found = await pool.search(trials=24)
-            known = [
-                (await run_burst(pool.rig, settings("reuse", base, {"token_budget": budget}), "known")).requests_per_s
-                for budget in (2048, 4096, 8192, 16_384)
-            ]
-            best = max(known + [trial.score or 0 for trial in found.trials])
-            confirmed = found.confirmation.figures["requests_per_s"]
-            early = sum(trial.score is None for trial in found.trials)
+    """The tuner's best trial against its first, which is the defaults, and against the best of as many random ones."""
+    throughput = OBJECTIVES["throughput"]
+    uses = {name: settings("reuse", workload, {"kv_gib": 6}) for name, workload in WORKLOADS.items()}
+    async with rig_for(*uses.values()) as rig:
+        for name, used in uses.items():
+            ours, random = Trials(rig, used, throughput), Trials(rig, used, throughput)
+            winner = await explore(ours, count=TRIALS)
+            lucky = await explore(random, count=TRIALS, sampler=RandomSampler(used.workload.seed))
+            gains = {}
+            for rival, trial in (("over_first_trial", ours.done[0]), ("over_random_search", lucky)):
+                arms = (Step(rival, ours.settings_with(one.tuning)) for one in (trial, winner))
+                found = await run_pairs(rig, *arms, pairs=3, first_draw=1)
+                gains[rival] = {"ratio": found.ratio, "interval": found.interval, "verdict": found.verdict}
+            early = sum(trial.score is None for trial in ours.done)
+            say(name, emulated=True, trials=TRIALS, best_trial=winner.number, ended_early=early, **gains)
+
+
+async def capacity() -> None:
+    """A plain Poisson run, ten times as long as the last probe, must sustain the rate and not 1.1 times it."""
+    # Without shuffling, more documents give a longer workload with the same reuse.
+    shared = {"profile": "h100", "questions": 1, "shuffle": False}
+    uses = {name: settings("reuse", shared, workload) for name, workload in CAPACITY_WORKLOADS.items()}
+    events: list[AnyEvent] = []
+    async with Rig(list(uses.values()), events.append) as rig:
+        for name, used in uses.items():
+            found = await find_capacity(rig, used)
+            if found.requests_per_s is None:
+                say(name, emulated=True, requests_per_s=None, tried=found.tried, on_target=False)
+                continue
+            probe = next(event.summary for event in reversed(events) if isinstance(event, Measured))
+            documents = 10 * probe.requests // used.workload.questions
+            longer = override(used, {"documents": documents, "arrival": "poisson", "seed": used.workload.seed + 1})
+            at_rate = await _share_met(rig, longer, found.requests_per_s)
+            above = await _share_met(rig, longer, 1.1 * found.requests_per_s)
             say(
                 name,
-                start=confirmed.a,
-                found=confirmed.b,
-                best_known=best,
-                share=confirmed.b / best,
-                ended_early=early,
-                mattered=found.mattered,
+                emulated=True,
+                requests_per_s=found.requests_per_s,
+                long_run_requests=documents * used.workload.questions,
+                met_at_rate=at_rate,
+                met_at_1_1_times=above,
+                on_target=above < found.share <= at_rate,
+                tried=found.tried,
+                warnings=found.warnings,
             )
+
+
+async def _share_met(rig: Rig, used: Settings, rate: float) -> float:
+    burst = await run_burst(rig, used, "long run", rate=rate)
+    return round((burst.goodput_per_s or 0) * burst.seconds / burst.requests, 4)
 
 
 async def sweep() -> None:

@@ -2,22 +2,21 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
-
-import numpy as np
-from msgspec import msgpack
 
 from flametune.engine import clock
 from flametune.engine.errors import InputError, RunError
 from flametune.engine.experiment.burst import run_burst
+from flametune.engine.experiment.capacity import find_capacity
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Outputs, Rig
 from flametune.engine.measure.events import Listener, Loaded
 from flametune.engine.measure.meter import Outcome
+from flametune.engine.measure.objectives import choose_objective
+from flametune.engine.measure.redact import hide_in_setting
 from flametune.engine.measure.results import Capacity, Comparison, Search, Summary
-from flametune.engine.model.tokenizer import Chat
 from flametune.engine.pool.backends import backend
 from flametune.engine.pool.base import Flight
 from flametune.engine.serve.options import Endpoint
@@ -25,7 +24,7 @@ from flametune.engine.settings.knobs import KNOBS, Value
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import load_preset, to_table, with_tuning
 from flametune.engine.settings.schema import Preset, Settings, Step
-from flametune.engine.workload.request import Prompt, Request
+from flametune.engine.workload.given import given_request, require_room
 
 __all__ = ["Endpoint", "InputError", "LivePool", "RunError", "compare", "load_preset", "open_pool", "run", "serve"]
 
@@ -64,23 +63,19 @@ class LivePool:
         **sampling: Any,
     ) -> Outcome:
         """Complete text, token ids or chat messages. Sampling is greedy unless `sampling` says otherwise."""
-        # What cannot cross the wire must fail here, and not inside a batch with other requests.
-        max_tokens, cache_salt, sampling = msgpack.decode(
-            msgpack.encode((max_tokens, cache_salt, sampling)), type=tuple[int, str | None, dict[str, Any]]
-        )
-        given: Prompt
-        if isinstance(prompt, str):
-            given = prompt
-        elif len(prompt) and isinstance(prompt[0], dict):
-            given = Chat(list(prompt))  # type: ignore[arg-type]
-        else:
-            given = np.array(prompt, np.int32)
         pool, landed = self.rig.pool, asyncio.Event()
-        flight = Flight(
-            Request("", given, max_tokens, sampling=sampling, salt=cache_salt),
-            Outcome(clock.now()),
-            lambda _: landed.set(),
+        due = clock.now()
+        request = given_request(
+            prompt,
+            max_tokens=max_tokens,
+            cache_salt=cache_salt,
+            sampling=sampling,
+            vocabulary=pool.plan.shape.vocabulary,
         )
+        # A server checks the length itself, and only it knows its own context.
+        if pool.embedded:
+            await require_room(request, self.rig.pools.tokenizer(pool.plan), pool.plan.context)
+        flight = Flight(request, Outcome(due), lambda _: landed.set())
         pool.submit(flight)
         try:
             await landed.wait()
@@ -95,20 +90,29 @@ class LivePool:
         return await run_burst(self.rig, self.rig.settings, name)
 
     async def search(
-        self, objective: str = "throughput", trials: int | None = 24, minutes: float | None = None, pairs: int = 3
+        self,
+        objective: str | None = None,
+        trials: int | None = 24,
+        minutes: float | None = None,
+        pairs: int = 3,
+        *,
+        deliver: Callable[[Search], None] | None = None,
     ) -> Search:
-        """Look for better knobs, and leave the pool on the ones to keep."""
-        from flametune.engine.experiment.search import Searcher
+        """Look for better knobs, and leave the pool on the ones to keep. If `deliver` raises, it can be resumed."""
+        from flametune.engine.experiment.search import run_search
 
-        return await Searcher(self.rig, self.rig.settings, objective).run(trials, minutes, pairs)
+        return await run_search(
+            self.rig,
+            self.rig.settings,
+            objective=objective,
+            count=trials,
+            minutes=minutes,
+            pairs=pairs,
+            deliver=deliver,
+        )
 
     async def capacity(self) -> Capacity:
-        from flametune.engine.experiment.capacity import find_capacity
-        from flametune.engine.experiment.search import check_objective
-
-        settings = self.rig.settings
-        check_objective("goodput", settings)
-        return await find_capacity(self.rig, settings)
+        return await find_capacity(self.rig, self.rig.settings)
 
 
 @contextlib.asynccontextmanager
@@ -137,10 +141,11 @@ async def compare(
     pairs: int = 5,
     *,
     min_ratio: float | None = None,
+    objective: str | None = None,
     listener: Listener | None = None,
     outputs: Outputs | None = None,
 ) -> Comparison:
-    """Compare the preset under two sets of overrides. Ratios are B over A."""
+    """Compare the preset under two sets of overrides. The ratio says how many times as good B is as A."""
     preset = _loaded(preset)
     if pairs < 2:
         raise InputError("A comparison needs at least 2 pairs.")
@@ -148,14 +153,11 @@ async def compare(
     for where, overrides in (("--a", a), ("--b", b)):
         settings = override(preset.settings, overrides, where)
         _require_knobs(settings, overrides, where)
-        shown = {
-            key.removeprefix("tuning.").removeprefix("pool."): str(v).lower() if isinstance(v, bool) else v
-            for key, v in overrides.items()
-        }
-        arms.append(Step(" ".join(f"{key}={value}" for key, value in shown.items()) or preset.name, settings))
+        arms.append(Step(_name_of_arm(overrides) or preset.name, settings))
+    choose_objective(objective, *(arm.settings for arm in arms))
     async with _rig(preset, [arm.settings for arm in arms], listener, turns=True) as rig:
         rig.outputs = outputs
-        return await run_pairs(rig, arms[0], arms[1], pairs, min_ratio)
+        return await run_pairs(rig, arms[0], arms[1], pairs, min_ratio, objective=objective)
 
 
 async def serve(preset: Source, endpoint: Endpoint, stop: asyncio.Event, *, listener: Listener | None = None) -> None:
@@ -180,6 +182,16 @@ async def _rig(
 
 def _loaded(preset: Source) -> Preset:
     return preset if isinstance(preset, Preset) else load_preset(preset)
+
+
+def _name_of_arm(overrides: Overrides) -> str:
+    words = []
+    for key, value in overrides.items():
+        # The name is printed and recorded.
+        shown = hide_in_setting("pool.vllm" if key == "vllm" else key, value)
+        name = key.removeprefix("tuning.").removeprefix("pool.")
+        words.append(f"{name}={str(shown).lower() if isinstance(shown, bool) else shown}")
+    return " ".join(words)
 
 
 def _require_knobs(settings: Settings, overrides: Overrides, where: str) -> None:

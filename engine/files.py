@@ -32,9 +32,19 @@ def check_writable(path: Path, *, replace: bool = False) -> None:
     if path.is_dir():
         raise InputError(f"{path} is a folder; name a file.")
     if path.is_file() and not replace:
-        raise InputError(f"{path} already exists; choose another name, or pass --force to replace it.")
+        raise _exists(path)
     if not os.access(path if path.exists() else path.absolute().parent, os.W_OK):
         raise InputError(f"{path} cannot be written: its folder is missing or read-only.")
+
+
+def claim(path: Path) -> None:
+    """Create an empty file. Of two runs that try at once, only one succeeds."""
+    try:
+        path.resolve().touch(exist_ok=False)
+    except FileExistsError:
+        raise _exists(path) from None
+    except OSError as error:
+        raise InputError(f"{path} cannot be written: {error.strerror}.") from None
 
 
 @contextmanager
@@ -48,6 +58,8 @@ def create(path: Path, *, replace: bool = False) -> Iterator[BinaryIO]:
         with draft.open("wb") as file:
             yield file
         if not is_device:
+            if not replace:
+                claim(path)
             draft.replace(target)
     except OSError as error:
         raise RunError(f"{path} could not be written: {error.strerror}.") from None
@@ -61,3 +73,7 @@ def state_folder(name: str) -> Path:
     folder = Path(os.environ.get("XDG_STATE_HOME") or Path.home() / ".local/state", "flametune", name)
     folder.mkdir(mode=0o700, parents=True, exist_ok=True)
     return folder
+
+
+def _exists(path: Path) -> InputError:
+    return InputError(f"{path} already exists; choose another name, or pass --force to replace it.")

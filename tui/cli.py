@@ -1,5 +1,6 @@
 """The command line. Each command imports what it needs only when it runs, so that `--help` is quick."""
 
+import contextlib
 import importlib
 import os
 import sys
@@ -47,6 +48,11 @@ screenshot = together(
 )
 files = together(click.option("--record", type=FILE, help="Record the run, for `flametune replay`."), screenshot)
 outputs = click.option("--outputs", type=FILE, help="Write each request's output as a line of JSON.")
+objective = click.option(
+    "--objective",
+    help="throughput, goodput, or a time such as ttft_p95.  "
+    "[default: throughput, or latency_mean under poisson and trace arrivals]",
+)
 
 
 def call(name: str, options: dict[str, Any]) -> None:
@@ -71,7 +77,7 @@ def cli() -> None:
 
     With no command, it opens the dashboard. PRESET is a bundled name, a TOML file or a recording.
 
-    Exit status: 0 done, 1 the run failed or lost a request, 2 bad input, 3 below --min-ratio.
+    Exit status: 0 done, 1 the run failed or lost a request or a file, 2 bad input, 3 below --min-ratio.
     """
 
 
@@ -96,7 +102,8 @@ def run(**options: Any) -> None:
 @click.option("--a", multiple=True, metavar="KEY=VALUE", help="An override for arm A; repeatable.")
 @click.option("--b", multiple=True, metavar="KEY=VALUE", help="An override for arm B; repeatable.")
 @click.option("--pairs", "count", type=click.IntRange(2, 1000), default=5, show_default=True, help="Pairs of bursts.")
-@click.option("--min-ratio", type=click.FloatRange(0), help="Exit with 3 if the median of B over A is below this.")
+@click.option("--min-ratio", type=click.FloatRange(0), help="Exit with 3 unless B is this many times as good as A.")
+@objective
 @together(formats, outputs, files)
 def compare(**options: Any) -> None:
     """Compare two settings by cold bursts in pairs."""
@@ -121,12 +128,7 @@ def inspect(**options: Any) -> None:
 
 @cli.command()
 @preset
-@click.option(
-    "--objective",
-    default="throughput",
-    show_default=True,
-    help="Or goodput, or a time such as ttft_p99 or latency_p50.",
-)
+@objective
 @click.option("--trials", type=click.IntRange(1), help="Trials to run.  [default: 24]")
 @click.option("--minutes", type=click.FloatRange(0, min_open=True), help="Start no trial after this long.")
 @click.option(
@@ -137,7 +139,7 @@ def inspect(**options: Any) -> None:
     show_default=True,
     help="Pairs that confirm the winner.",
 )
-@click.option("--capacity", is_flag=True, help="Instead, find the highest arrival rate that meets [slo].")
+@click.option("--capacity", is_flag=True, help="Instead, find the arrival rate that the pool sustains within [slo].")
 @click.option("--out", type=FILE, help="Write the settings to keep as a preset.")
 @together(formats, files)
 def tune(**options: Any) -> None:
@@ -177,5 +179,6 @@ def main() -> None:
     try:
         cli()
     except RunError as error:
-        click.echo(f"flametune: {plain(str(error))}", err=True)
+        with contextlib.suppress(OSError):
+            click.echo(f"flametune: {plain(str(error))}", err=True)
         sys.exit(error.status)

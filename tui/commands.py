@@ -1,14 +1,19 @@
 """What each command does. Results go to stdout and progress to stderr; the return value is the exit status."""
 
 import asyncio
+import io
+import os
 import sys
 from pathlib import Path
 from typing import Any
 
 from flametune.engine.driver.commands import Load
-from flametune.engine.errors import InputError
+from flametune.engine.errors import InputError, RunError
 from flametune.engine.measure import events
+from flametune.engine.measure.objectives import choose_objective
 from flametune.engine.measure.recording import Recording, is_recording, load_recording
+from flametune.engine.measure.redact import HIDDEN
+from flametune.engine.measure.results import Summary
 from flametune.engine.serve.options import Endpoint
 from flametune.engine.settings.overrides import parse_pairs
 from flametune.engine.settings.presets import bundled, load_preset, save_preset
@@ -37,18 +42,34 @@ def run(preset: str, pairs: Pairs, format: str | None, **files: Any) -> int:
 
         steps = session.run(api.run(loaded, listener=session.listen, outputs=session.output))
         _print(report.of_steps(steps), format)
-    return FAILED if any(step.failed for step in steps) else 0
+    return FAILED if any(map(_fell_short, steps)) else 0
 
 
 def compare(
-    preset: str, pairs: Pairs, a: Pairs, b: Pairs, count: int, min_ratio: float | None, format: str | None, **files: Any
+    preset: str,
+    pairs: Pairs,
+    a: Pairs,
+    b: Pairs,
+    count: int,
+    min_ratio: float | None,
+    objective: str | None,
+    format: str | None,
+    **files: Any,
 ) -> int:
     loaded, arms = _preset(preset, pairs), (parse_pairs(a, "--a"), parse_pairs(b, "--b"))
     with _session("compare", preset, loaded, files) as session:
         from flametune.engine import api
 
         found = session.run(
-            api.compare(loaded, *arms, count, min_ratio=min_ratio, listener=session.listen, outputs=session.output)
+            api.compare(
+                loaded,
+                *arms,
+                count,
+                min_ratio=min_ratio,
+                objective=objective,
+                listener=session.listen,
+                outputs=session.output,
+            )
         )
         _print(report.of_comparison(found), format)
     return BELOW_MIN_RATIO if found.below_min_ratio else 0
@@ -85,7 +106,7 @@ def inspect(preset: str, pairs: Pairs, format: str | None) -> int:
 def tune(
     preset: str,
     pairs: Pairs,
-    objective: str,
+    objective: str | None,
     trials: int | None,
     minutes: float | None,
     count: int,
@@ -97,22 +118,34 @@ def tune(
     loaded = _preset(preset, pairs)
     with _session("tune", preset, loaded, files | {"also": out}) as session:
         from flametune.engine import api
-        from flametune.engine.experiment.search import check_objective
+        from flametune.engine.experiment.capacity import require_slo
 
-        check_objective("goodput" if capacity else objective, loaded.settings)
+        if capacity:
+            require_slo(loaded.settings)
+        choose_objective(objective, loaded.settings)
 
-        async def search() -> tuple[report.Report, Preset]:
+        def deliver(found: report.Report, tuned: Preset) -> None:
+            """The file comes first, and neither destination's failure costs the other its copy."""
+            try:
+                if out:
+                    save_preset(tuned, out, replace=session.force)
+            finally:
+                _print(found, format)
+
+        async def work() -> None:
             async with api.open_pool(loaded, listener=session.listen, check_workload=True) as pool:
                 if capacity:
-                    return report.of_capacity(await pool.capacity()), pool.preset
-                return report.of_search(
-                    await pool.search(objective, trials or (None if minutes else 24), minutes, count)
-                ), pool.preset
+                    deliver(report.of_capacity(await pool.capacity()), pool.preset)
+                    return
+                await pool.search(
+                    objective,
+                    trials=trials or (None if minutes else 24),
+                    minutes=minutes,
+                    pairs=count,
+                    deliver=lambda search: deliver(report.of_search(search), pool.preset),
+                )
 
-        found, tuned = session.run(search())
-        _print(found, format)
-        if out:
-            save_preset(tuned, out, replace=files["force"])
+        session.run(work())
     return 0
 
 
@@ -120,7 +153,7 @@ def export(preset: str, pairs: Pairs) -> int:
     loaded = _preset(preset, pairs)
     from flametune.engine.experiment.export import export_commands
 
-    print(export_commands(loaded))
+    _write(export_commands(loaded))
     return 0
 
 
@@ -148,14 +181,17 @@ def serve(preset: str, pairs: Pairs, host: str, port: int, headless: bool, captu
 
 
 def presets() -> int:
-    print("\n".join(f"{name:<10}{load_preset(name).description}" for name in bundled()))
+    _write("\n".join(f"{name:<10}{load_preset(name).description}" for name in bundled()))
     return 0
 
 
 def _preset(source: str, pairs: Pairs) -> Preset:
     path, overrides = Path(source), parse_pairs(pairs)
     if source not in bundled() and path.is_file() and is_recording(path):
-        return load_recording(path).preset(overrides)
+        preset = load_recording(path).preset(overrides)
+        if any(HIDDEN in repr(step.settings.pool) for step in preset.play()):
+            show_progress(events.Noted(f"{path} has {HIDDEN} in place of a secret under [pool]; give it with --set."))
+        return preset
     return load_preset(source, overrides)
 
 
@@ -172,10 +208,16 @@ def _show_live(load: Load, session: Session, otherwise: str) -> int:
         raise InputError(f"The dashboard needs a terminal; {otherwise}.")
     from flametune.tui.live import Live
 
-    app = Live(load, session.record, session.screenshot)
+    app = Live(load, session.record, session.screenshot, replace=session.force)
     session.report = lambda note: app.say(note.text, problem=True)
     asyncio.run(app.drive())
-    return app.return_code or (FAILED if any(row.summary.failed for row in app.board.rows) else 0)
+    session.report = show_progress
+    failed = app.board.run.state is events.State.STOPPED or any(_fell_short(row.summary) for row in app.board.rows)
+    return app.return_code or (FAILED if failed else 0)
+
+
+def _fell_short(summary: Summary) -> bool:
+    return bool(summary.failed) or not summary.completed
 
 
 def _recorded_report(recording: Recording) -> report.Report:
@@ -194,7 +236,16 @@ def _recorded_report(recording: Recording) -> report.Report:
 
 
 def _print(found: report.Report, format: str | None) -> None:
-    print(WRITERS[format or "text"](found), flush=True)
+    _write(WRITERS[format or "text"](found))
     if format in ("json", "csv"):
         for warning in found.warnings:
             show_progress(events.Noted(f"Warning: {warning}"))
+
+
+def _write(text: str) -> None:
+    try:
+        print(text, flush=True)
+    except OSError as error:
+        # The unwritten text stays in the stream's buffer, where it would fail again at exit.
+        sys.stdout = io.TextIOWrapper(io.FileIO(os.devnull, "w"))
+        raise RunError(f"The results could not be written to stdout: {error.strerror}.") from None

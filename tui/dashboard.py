@@ -27,6 +27,7 @@ from flametune.tui.widgets.bursts import Bursts
 from flametune.tui.widgets.experiments import Pairs, Scatter
 from flametune.tui.widgets.figure import Figure
 from flametune.tui.widgets.knobs import ORDER, Hint, Knobs
+from flametune.tui.widgets.rates import Rates
 from flametune.tui.widgets.shards import Shards
 from flametune.tui.widgets.title import Title
 from flametune.tui.widgets.view import View
@@ -53,18 +54,19 @@ class Dashboard(App[None]):
     HORIZONTAL_BREAKPOINTS = [(0, "-narrow"), (124, "-wide")]  # noqa: RUF012
     VERTICAL_BREAKPOINTS = [(0, "-short"), (36, "-tall")]  # noqa: RUF012
 
-    def __init__(self, parting_shot: Path | None = None) -> None:
-        """`parting_shot` is saved on the way out."""
+    def __init__(self, parting_shot: Path | None = None, *, replace: bool = False) -> None:
+        """`parting_shot` is saved on the way out, over an existing file only with `replace`."""
         super().__init__()
         self.register_theme(THEME)
         self.theme = THEME.name
         self.board = Board()
-        self._parting_shot = parting_shot
+        self._parting_shot, self._replace = parting_shot, replace
         self.failure: RunError | None = None
         self.title_line, self.hint = Title(), Hint()
         self.knobs = Knobs(title="Tuning")
         self.bursts = Bursts(title="Bursts")
         self.pairs, self.scatter = Pairs(title="Comparison"), Scatter(title="Search")
+        self.rates = Rates(title="Capacity")
         self._figures = [
             Figure(THROUGHPUT, FLAME, "Requests a second in the latest clean burst. The plot counts first tokens."),
             Figure(
@@ -80,7 +82,7 @@ class Dashboard(App[None]):
         with Horizontal(id="top"):
             yield self.knobs
             yield Container(*self._figures, id="figures")
-        yield from (self.hint, self._shards, self.pairs, self.scatter, self.bursts)
+        yield from (self.hint, self._shards, self.pairs, self.scatter, self.rates, self.bursts)
         yield Footer(show_command_palette=False, compact=True)
 
     def on_mount(self) -> None:
@@ -94,8 +96,9 @@ class Dashboard(App[None]):
             view.show(self.board)
 
     def reveal(self, part: View | None) -> None:
-        """Show a comparison or a search, or neither."""
-        self.pairs.display, self.scatter.display = part is self.pairs, part is self.scatter
+        """Show one experiment's part, or none."""
+        for one in (self.pairs, self.scatter, self.rates):
+            one.display = one is part
         self._main.set_class(part is not None, "-experiment")
         self.refresh_bindings()
 
@@ -159,7 +162,7 @@ class Dashboard(App[None]):
     async def action_quit(self) -> None:
         if self._parting_shot:
             try:
-                save_screenshot(self, self._parting_shot, replace=True)
+                save_screenshot(self, self._parting_shot, replace=self._replace)
             except RunError as error:
                 self.failure = error
         self.exit()

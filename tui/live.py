@@ -48,8 +48,10 @@ class Live(Dashboard):
         *SHARED_KEYS,
     ]
 
-    def __init__(self, load: commands.Load, record: Listener, parting_shot: Path | None = None) -> None:
-        super().__init__(parting_shot)
+    def __init__(
+        self, load: commands.Load, record: Listener, parting_shot: Path | None = None, *, replace: bool = False
+    ) -> None:
+        super().__init__(parting_shot, replace=replace)
         self._load, self._record = load, record
         self._picked = self._listening = False
         self.send: Callable[[commands.AnyCommand], None] = lambda _: None
@@ -76,7 +78,8 @@ class Live(Dashboard):
         self._record(event)
         self.board.fold(event)
         # Once the user has worked here, an error must not take the screen away.
-        if isinstance(event, Stopped) and not (self._picked or self.board.rows):
+        in_use = self._listening and (self._picked or self.board.rows)
+        if isinstance(event, Stopped) and not in_use:
             self.failure = (InputError if event.status == InputError.status else RunError)(event.text)
             self.exit()
         elif self._listening and isinstance(event, Stopped):

@@ -14,6 +14,7 @@ from flametune.engine.measure.board import Board
 from flametune.engine.measure.events import AnyEvent, Began, Compared, Concluded, Noted, Tried
 from flametune.tui.dashboard import SHARED_KEYS, Dashboard
 from flametune.tui.screenshot import save_screenshot
+from flametune.tui.widgets.view import View
 
 SPEEDS = (0.25, 0.5, 1, 2, 4, 8, 16, 64)
 
@@ -87,11 +88,18 @@ class Replay(Dashboard):
             None,
         )
         if last or not self._folded:
-            self.reveal(self.pairs if isinstance(last, Compared) else self.scatter if last else None)
+            self.reveal(self._part_for(last))
         self._folded = count
 
+    def _part_for(self, event: AnyEvent | None) -> View | None:
+        if isinstance(event, Compared):
+            return self.pairs
+        if isinstance(event, Concluded) and event.capacity:
+            return self.rates
+        return self.scatter if event else None
 
-def shoot(events: Sequence[AnyEvent], path: Path, size: tuple[int, int]) -> None:
+
+def shoot(events: Sequence[AnyEvent], path: Path, size: tuple[int, int], *, replace: bool = False) -> None:
     """Save the screen as it stands after all `events`, with no terminal."""
 
     async def draw() -> None:
@@ -102,7 +110,7 @@ def shoot(events: Sequence[AnyEvent], path: Path, size: tuple[int, int]) -> None
             await pilot.pause()
             app.redraw()
             await pilot.pause()
-            save_screenshot(app, path, replace=True)
+            save_screenshot(app, path, replace=replace)
 
     asyncio.run(draw())
 

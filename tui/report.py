@@ -1,22 +1,16 @@
 """Results as tables and sentences, ready for any output format."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+from flametune.engine.measure.objectives import OBJECTIVES, TIMES
 from flametune.engine.measure.results import Capacity, Comparison, Contrast, Inspection, Search, Spread, Summary
 from flametune.engine.measure.units import duration, number, share, size
 from flametune.engine.settings.knobs import KNOBS, changes
 
 EMULATED = "EMULATED device: these times come from a model of the card, not from a GPU."
-COMPARED = {
-    "requests_per_s": "throughput (req/s)",
-    "goodput_per_s": "goodput (req/s)",
-    "ttft_mean_ms": "first token, mean (ms)",
-    "ttft_p99_ms": "first token, p99 (ms)",
-    "tpot_mean_ms": "per token, mean (ms)",
-    "latency_mean_ms": "latency, mean (ms)",
-    "latency_p99_ms": "latency, p99 (ms)",
-}
+STATISTICS = ("mean", "p95", "p99")
 Table = list[list[str]]
 
 
@@ -34,8 +28,8 @@ class Report:
 
 def of_steps(steps: list[Summary]) -> Report:
     first = next((step.requests_per_s for step in steps if step.clean), 0)
-    rates = [["step", "done", "req/s", "change", "goodput", "KV reuse", "input", "wire", "GC max"]]
-    times = [["step", "first token p50", "p99", "per token p50", "p99", "latency p50", "p99"]]
+    rates = [["step", "done", "req/s", "change", "out tok/s", "goodput", "KV reuse", "input", "wire", "GC max"]]
+    times = [["step", "first token p50", "p95", "p99", "per token p50", "p95", "p99", "latency p50", "p95", "p99"]]
     for step in steps:
         change = f"{step.requests_per_s / first:.2f}×" if step.clean and first else flag(step) or "n/a"
         rates.append(
@@ -44,6 +38,7 @@ def of_steps(steps: list[Summary]) -> Report:
                 f"{step.completed}/{step.requests}",
                 number(step.requests_per_s),
                 change,
+                number(step.output_tokens_per_s),
                 number(step.goodput_per_s),
                 share(step.reuse),
                 " ".join(size(step.input_bytes)),
@@ -52,7 +47,7 @@ def of_steps(steps: list[Summary]) -> Report:
             ]
         )
         spreads = (step.ttft_ms, step.tpot_ms, step.latency_ms)
-        times.append([step.name, *(duration(value) for spread in spreads for value in (spread.p50, spread.p99))])
+        times.append([step.name, *(cell for spread in spreads for cell in _percentiles(spread))])
     emulated = any(step.emulated for step in steps)
     data = {"device": " and ".join(dict.fromkeys(step.device for step in steps)), "emulated": emulated, "steps": steps}
     warnings = [f"{step.name}: {warning}" for step in steps for warning in step.warnings]
@@ -65,47 +60,64 @@ def flag(summary: Summary) -> str:
 
 
 def of_comparison(comparison: Comparison) -> Report:
-    pairs = [["pair", "first", "A req/s", "B req/s", "B/A"]] + [
-        [
-            str(count),
-            pair.first.upper(),
-            number(pair.a.requests_per_s),
-            number(pair.b.requests_per_s),
-            f"{pair.ratio:.3f}",
-        ]
-        for count, pair in enumerate(comparison.pairs, 1)
-    ]
-    figures = [["figure", "A", "B", "B/A", "95% interval", "better"]] + [
-        [
-            label,
-            number(one.a),
-            number(one.b),
-            "n/a" if one.ratio is None else f"{one.ratio:.3f}",
-            _interval(one),
-            _better(one),
-        ]
-        for name, label in COMPARED.items()
-        if (one := comparison.figures.get(name))
-    ]
     bursts = [burst for pair in comparison.pairs for burst in (pair.a, pair.b)]
     sentences = [f"A: {comparison.a}", f"B: {comparison.b}", *_coldness(bursts), verdict(comparison)]
     if comparison.min_ratio is not None:
-        outcome = "FAILED" if comparison.below_min_ratio else "passed"
-        sentences.append(
-            f"The gate of {comparison.min_ratio:g} {outcome} in the median; "
-            f"{comparison.pairs_passed} of {len(comparison.pairs)} pairs reached it."
-        )
+        gate = f"The gate of {comparison.min_ratio:g} {'FAILED' if comparison.below_min_ratio else 'passed'}"
+        reached = f"{comparison.pairs_passed} of {len(comparison.pairs)} pairs reached it"
+        sentences.append(f"{gate}; {'it needs equal work' if comparison.unequal_work else reached}.")
     return Report(
-        comparison, list(comparison.pairs), [pairs, figures], sentences, comparison.warnings, comparison.emulated
+        data=comparison,
+        records=list(comparison.pairs),
+        tables=[pairs_table(comparison), figures_table(comparison)],
+        sentences=sentences,
+        warnings=comparison.warnings,
+        emulated=comparison.emulated,
     )
 
 
+def pairs_table(comparison: Comparison) -> Table:
+    objective = OBJECTIVES[comparison.objective]
+    rows = [
+        ["pair", "first", f"A {objective.unit}", f"B {objective.unit}", "B/A" if objective.more_is_better else "A/B"]
+    ]
+    for count, pair in enumerate(comparison.pairs, 1):
+        a, b = objective.read(pair.a), objective.read(pair.b)
+        rows.append([str(count), pair.first.upper(), number(a), number(b), ratio(pair.ratio)])
+    return rows
+
+
+def figures_table(comparison: Comparison, statistics: Sequence[str] = STATISTICS) -> Table:
+    """An early first token can be paid for later, so the three times always stand together."""
+    judged = comparison.objective.partition("_")[2]
+    shown = [statistic for statistic in Spread.__struct_fields__ if statistic in (*statistics, judged)]
+    names = ["throughput", "goodput", *(f"{time}_{statistic}" for time in TIMES for statistic in shown)]
+    rows = [["figure", "A", "B", "B/A", "95% interval", "better"]]
+    for objective in (OBJECTIVES[name] for name in names):
+        if one := comparison.figures.get(objective.figure):
+            better = "n/a" if comparison.unequal_work else _better(one)
+            label = f"{objective.label} ({objective.unit})"
+            rows.append([label, number(one.a), number(one.b), ratio(one.ratio), _interval(one.interval), better])
+    return rows
+
+
 def verdict(comparison: Comparison) -> str:
-    if len(comparison.pairs) < comparison.planned or comparison.ratio is None:
+    if comparison.unequal_work:
+        return f"No verdict, because the arms did different work: {comparison.unequal_work}."
+    if len(comparison.pairs) < comparison.planned:
         return f"No verdict yet: {len(comparison.pairs)} of {comparison.planned} pairs are done."
-    main = comparison.figures["requests_per_s"]
-    outcome = "unclear" if main.verdict == "unclear" else f"{main.verdict.upper()} is faster"
-    return f"Verdict: {outcome}. B has {comparison.ratio:.3f}× A's throughput (interval {_interval(main)})."
+    objective = OBJECTIVES[comparison.objective]
+    outcome = "unclear" if comparison.verdict == "unclear" else f"{comparison.verdict.upper()} is faster"
+    if comparison.ratio is None:
+        return f"Verdict: {outcome}. There is no ratio, since {objective.name} was zero or could not be read."
+    gain = f"B has {comparison.ratio:.3f}× A's {objective.name}"
+    if not objective.more_is_better:
+        gain = f"By {objective.name}, B is {comparison.ratio:.3f}× as fast as A"
+    return f"Verdict: {outcome}. {gain} (interval {_interval(comparison.interval)})."
+
+
+def ratio(value: float | None) -> str:
+    return "n/a" if value is None else f"{value:.3f}"
 
 
 def of_search(search: Search) -> Report:
@@ -118,7 +130,7 @@ def of_search(search: Search) -> Report:
         ]
         for trial in search.trials
     ]
-    tables = [trials, of_comparison(search.confirmation).tables[1]] if search.confirmation else [trials]
+    tables = [trials, figures_table(search.confirmation)] if search.confirmation else [trials]
     if search.mattered:
         tables.append(
             [["knob", "start", "winner", "lost without it"]]
@@ -145,17 +157,23 @@ def conclusion(search: Search) -> str:
 
 
 def of_capacity(capacity: Capacity) -> Report:
-    table = [["arrivals (req/s)", "met the SLO"]] + [[number(rate), share(met)] for rate, met in capacity.tried]
-    sentence = f"{capacity.share:.0%} of requests meet the SLO at up to {number(capacity.requests_per_s)} req/s."
+    table = [["arrivals (req/s)", "met the SLO", "result"]]
+    for rate, met in capacity.tried:
+        failure = "queue grew" if rate in capacity.growing else "too slow"
+        table.append([number(rate), share(met), "held" if capacity.held(rate, met) else failure])
+    sentence = (
+        f"The pool sustains {number(capacity.requests_per_s, 'req/s')}, "
+        f"with {capacity.share:.0%} of requests or more within the SLO."
+    )
     if capacity.requests_per_s is None:
-        sentence = f"At no rate tried did {capacity.share:.0%} of requests meet the SLO; loosen it."
-    records = [{"requests_per_s": rate, "met": met} for rate, met in capacity.tried]
+        sentence = f"At no rate tried did {capacity.share:.0%} of requests keep meeting the SLO; loosen it."
+    records = [{"requests_per_s": rate, "met": met, "held": capacity.held(rate, met)} for rate, met in capacity.tried]
     return Report(capacity, records, [table], [sentence], capacity.warnings, capacity.emulated)
 
 
 def of_inspection(found: Inspection) -> Report:
     def lengths(name: str, spread: Spread) -> list[str]:
-        return [name, *(number(value) for value in (spread.mean, spread.p50, spread.p90, spread.p99))]
+        return [name, *(number(value) for value in (spread.mean, spread.p50, spread.p90, spread.p95, spread.p99))]
 
     facts = [
         ["requests", "skipped", "arrival", "req/s", "prompt tokens", "reusable", "with this pool"],
@@ -170,7 +188,7 @@ def of_inspection(found: Inspection) -> Report:
         ],
     ]
     spreads = [
-        ["tokens", "mean", "p50", "p90", "p99"],
+        ["tokens", "mean", "p50", "p90", "p95", "p99"],
         lengths("prompt", found.prompt_lengths),
         lengths("output", found.output_lengths),
     ]
@@ -178,8 +196,12 @@ def of_inspection(found: Inspection) -> Report:
     return Report(found, records, [facts, spreads], found.advice)
 
 
-def _interval(contrast: Contrast) -> str:
-    return "n/a" if contrast.interval is None else "{:.3f} to {:.3f}".format(*contrast.interval)
+def _interval(ends: tuple[float, float] | None) -> str:
+    return "n/a" if ends is None else "{:.3f} to {:.3f}".format(*ends)
+
+
+def _percentiles(spread: Spread) -> list[str]:
+    return [duration(spread.p50), duration(spread.p95), duration(spread.p99)]
 
 
 def _better(contrast: Contrast) -> str:

@@ -1,6 +1,7 @@
 """What surrounds a run on the command line: its progress, its files and its signals."""
 
 import asyncio
+import contextlib
 import io
 import os
 import re
@@ -53,12 +54,19 @@ class Session:
             80 <= int(cells[1]) <= 500 and 24 <= int(cells[2]) <= 200
         ):
             raise InputError(f"--size {size} must lie between 80x24 and 500x200.")
-        self.screenshot, self._size = screenshot, (int(cells[1]), int(cells[2]))
+        self.screenshot, self._size, self.force = screenshot, (int(cells[1]), int(cells[2])), force
         self.report: Callable[[events.Noted], None] = show_progress
-        self._recorder = record and Recorder(record, command, lambda note: self.report(note), replace=force)
-        self._outputs = outputs and Journal(outputs, show_progress, replace=force)
         self.events: list[events.AnyEvent] = []
         self._t = 0.0
+        self._lost_file = ""
+        with contextlib.ExitStack() as closing:
+            self._recorder = Recorder(record, command, self._report_loss, replace=force) if record else None
+            if self._recorder:
+                closing.callback(self._recorder.close)
+            self._outputs = Journal(outputs, self._report_loss, replace=force) if outputs else None
+            if self._outputs:
+                closing.callback(self._outputs.close)
+            self._closing = closing.pop_all()
         # Every open request may be a connection, and our children inherit the limit.
         most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
         resource.setrlimit(resource.RLIMIT_NOFILE, (min(most, 2**20), most))
@@ -67,16 +75,22 @@ class Session:
         return self
 
     def __exit__(self, kind: object, error: BaseException | None, _: object) -> None:
-        for file in (self._recorder, self._outputs):
-            if file:
-                file.close()
+        self._closing.close()
         if self.screenshot and self.events and not error:
             from flametune.tui.replay import shoot
 
-            shoot(self.events, self.screenshot, self._size)
+            shoot(self.events, self.screenshot, self._size, replace=self.force)
+        if self._lost_file and not error:
+            raise RunError(f"{self._lost_file} could not be written whole.")
+
+    def _report_loss(self, note: events.Noted) -> None:
+        self._lost_file = note.lost_file
+        self.report(note)
 
     def record(self, event: events.AnyEvent) -> None:
         self._t = event.t = max(self._t, event.t)
+        if isinstance(event, events.Noted) and event.lost_file:
+            self._lost_file = event.lost_file
         if self._recorder:
             self._recorder.write(event)
 
@@ -112,6 +126,8 @@ class Session:
             except asyncio.CancelledError:
                 # The pool is closed by now. A thread may still be importing, and would hold up the exit.
                 _say("flametune: interrupted.")
+                for file in filter(None, (self._recorder, self._outputs)):
+                    file.release_if_unused()
                 os._exit(128 + caught[0])
 
         return clock.run(guarded())

@@ -15,6 +15,7 @@ from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.measure.events import Loaded, Noted, Staged, State, Stopped
+from flametune.engine.measure.objectives import is_paced
 from flametune.engine.settings.knobs import KNOBS
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import to_table
@@ -136,10 +137,11 @@ class Driver:
         rig.tune(now.tuning)
 
     async def _search(self, trials: int) -> None:
-        from flametune.engine.experiment.search import Searcher
+        from flametune.engine.experiment.search import run_search
 
         settings = self._rig.settings
-        await Searcher(self._rig, settings, "goodput" if settings.slo else "throughput").run(trials, None, 3)
+        objective = "goodput" if settings.slo and not is_paced(settings) else None
+        await run_search(self._rig, settings, objective=objective, count=trials)
 
 
 async def main(link: socket.socket) -> None:

@@ -14,10 +14,13 @@ from flametune.engine.settings.schema import Settings
 
 
 async def run_burst(
-    rig: Rig, settings: Settings, name: str, *, rate: float | None = None, within_s: float | None = None
+    rig: Rig, settings: Settings, name: str, *, draw: int = 0, rate: float | None = None, within_s: float | None = None
 ) -> Summary:
-    """A `rate` replaces the workload's arrivals with Poisson ones. After `within_s` it ends with TimeoutError."""
-    load = await rig.workloads.get(settings)
+    """Each `draw` gives other traffic of the same kind, and a `rate` makes its arrivals Poisson ones.
+
+    After `within_s` the burst is aborted with TimeoutError.
+    """
+    load = await rig.workloads.get(settings, draw)
     pool = await rig.use(settings)
     await rig.warm_up.ensure(pool, load, settings)
     mode = "poisson" if rate else load.settings.arrival
@@ -26,8 +29,7 @@ async def run_burst(
     arrivals = itertools.chain(ahead, arrivals)
     await pool.reset()
     traffic = Traffic(pool, lambda flight: rig.outputs(name, flight) if rig.outputs else None)
-    ceiling = load.reusable_tokens / load.prompt_tokens if load.prefixes_known else None
-    rig.tell(Began(name, load.runnable, ceiling))
+    rig.tell(Began(name, load.runnable, load.ceiling))
     with (
         rig.meter.tally(pool.plan.shards, rig.settings.slo) as tally,
         contextlib.nullcontext() if mode == "burst" else windows(rig, name),
@@ -39,7 +41,8 @@ async def run_burst(
                 elif mode == "concurrency":
                     await traffic.concurrent((request for _, request in arrivals), load.settings.concurrency)
                 else:
-                    await traffic.timed(arrivals, tally.began)
+                    await traffic.pace(arrivals, tally.began)
+                    await traffic.finish()
         finally:
             traffic.abort()
     return publish(rig, tally, name=name, kind="burst", seconds=tally.last - tally.began, skipped=load.skipped)

@@ -29,9 +29,10 @@ class Traffic:
             self._offer(request, began)
             if count % BURST_SLICE == 0:
                 await asyncio.sleep(0)
-        await self._drain(0)
+        await self.finish()
 
-    async def timed(self, arrivals: Iterator[tuple[float, Request]], began: float) -> None:
+    async def pace(self, arrivals: Iterator[tuple[float, Request]], began: float) -> None:
+        """Returns once the last request has left."""
         breathed = began
         for offset, request in arrivals:
             request.made()
@@ -44,16 +45,18 @@ class Traffic:
                     await asyncio.sleep(max(wait, 0.001))
                 breathed = clock.now()
             if self._error:
-                break
+                raise self._error
             self._pool.meter.left(clock.now() - due)
             self._offer(request, due)
-        await self._drain(0)
 
     async def concurrent(self, requests: Iterator[Request], count: int) -> None:
         for request in requests:
             request.made()
             await self._drain(count - 1)
             self._offer(request, clock.now())
+        await self.finish()
+
+    async def finish(self) -> None:
         await self._drain(0)
 
     def abort(self) -> None:

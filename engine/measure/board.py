@@ -5,7 +5,8 @@ from dataclasses import dataclass
 
 from flametune.engine.measure import events
 from flametune.engine.measure.events import AnyEvent, Began, Loaded, Planned, Staged, State, Tick
-from flametune.engine.measure.results import Comparison, Search, Summary, Trial
+from flametune.engine.measure.objectives import OBJECTIVES
+from flametune.engine.measure.results import Capacity, Comparison, Search, Summary, Trial
 from flametune.engine.settings.knobs import KNOBS, Value, changes
 
 KEPT_TICKS = 600
@@ -46,6 +47,7 @@ class Board:
         self.trials: list[Trial] = []
         self.objective = ""
         self.search: Search | None = None
+        self.capacity: Capacity | None = None
         self.first_traffic: float | None = None
 
     def fold(self, event: AnyEvent) -> None:
@@ -83,10 +85,14 @@ class Board:
             case events.Tried(trial, objective):
                 self.trials = [*self.trials[: trial.number - 1], trial]
                 self.objective, self.search = objective, None
-            case events.Concluded(search):
-                self.search = search
+            case events.Concluded(search, capacity):
+                self.search, self.capacity = search, capacity
             case events.Stopped():
                 self.run, self.burst = Staged("stopped", state=State.STOPPED), None
+
+    @property
+    def best_trial(self) -> Trial | None:
+        return OBJECTIVES[self.objective].best(self.trials) if self.trials else None
 
     def baseline(self, row: Row) -> Row | None:
         """What `row` is compared with. Mixed and faulty rows are compared with nothing."""

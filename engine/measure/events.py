@@ -132,6 +132,8 @@ class Noted(Event, tag="noted"):
     text: str
     problem: bool = False
     detail: str = ""
+    # A file that the user asked for, and that could not be written whole.
+    lost_file: str = ""
 
 
 class Stopped(Event, tag="stopped"):

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from flametune.engine import clock
 from flametune.engine.measure.events import Reading, Tick
 from flametune.engine.measure.results import Spread, Summary
+from flametune.engine.measure.work import idle_shard
 from flametune.engine.settings.schema import Slo
 
 # The generator is behind if more than one request in a hundred leaves this late.
@@ -34,6 +35,23 @@ class Outcome:
     # The request itself was at fault, not the engine.
     rejected: bool = False
 
+    @property
+    def ttft_ms(self) -> float:
+        return ((self.first or self.ended) - self.due) * 1000
+
+    @property
+    def latency_ms(self) -> float:
+        return (self.ended - self.due) * 1000
+
+    @property
+    def tpot_ms(self) -> float | None:
+        return (self.latency_ms - self.ttft_ms) / (self.output_tokens - 1) if self.output_tokens > 1 else None
+
+
+def meets(outcome: Outcome, slo: Slo) -> bool:
+    limits = ((outcome.ttft_ms, slo.ttft_ms), (outcome.tpot_ms or 0, slo.tpot_ms), (outcome.latency_ms, slo.latency_ms))
+    return not outcome.error and all(value <= limit for value, limit in limits if limit)
+
 
 class Tally:
     """Everything measured over one burst or window."""
@@ -47,6 +65,7 @@ class Tally:
         self.cached_tokens: int | None = 0
         self.compress_s = self.gc_total_ms = 0.0
         self.gc_max_ms, self.shard_requests = [0.0] * shards, [0] * shards
+        self.shard_tokens = [0] * shards
         self.ttft, self.tpot, self.latency, self.late = (array("d") for _ in range(4))
         self.error = ""
 
@@ -60,17 +79,13 @@ class Tally:
             self.failed += 1
             self.error = self.error or outcome.error
             return
-        ttft = ((outcome.first or outcome.ended) - outcome.due) * 1000
-        latency = (outcome.ended - outcome.due) * 1000
-        tpot = (latency - ttft) / (outcome.output_tokens - 1) if outcome.output_tokens > 1 else None
-        self.ttft.append(ttft)
-        self.latency.append(latency)
-        if tpot is not None:
-            self.tpot.append(tpot)
-        slo = self.slo
-        limits = ((ttft, slo.ttft_ms), (tpot or 0, slo.tpot_ms), (latency, slo.latency_ms))
-        self.good += all(value <= limit for value, limit in limits if limit)
+        self.ttft.append(outcome.ttft_ms)
+        self.latency.append(outcome.latency_ms)
+        if (tpot_ms := outcome.tpot_ms) is not None:
+            self.tpot.append(tpot_ms)
+        self.good += meets(outcome, self.slo)
         self.shard_requests[outcome.shard] += 1
+        self.shard_tokens[outcome.shard] += outcome.prompt_tokens - (outcome.cached_tokens or 0) + outcome.output_tokens
         self.prompt_tokens += outcome.prompt_tokens
         self.output_tokens += outcome.output_tokens
         if self.cached_tokens is not None:
@@ -79,17 +94,9 @@ class Tally:
     def summary(self, *, seconds: float, skipped: int, embedded: bool, **labels: Any) -> Summary:
         completed, late = len(self.latency), spread(self.late)
         seconds = max(seconds, 1e-9)
-        total = self.finished + skipped
-        warnings = {
-            f"{skipped:,} of {total:,} requests were SKIPPED: empty, or too long for pool.max_model_len.": skipped,
-            f"{self.failed:,} of {total:,} requests FAILED.": self.failed,
-            "A shard failed during these requests, so the figures say little about the settings.": self.faults,
-            f"The load generator fell behind: 1% of requests left {late.p99 or 0:.0f} ms late or more, "
-            "which counts in their latency.": (late.p99 or 0) > LATE_MS,
-        }
         return Summary(
             **labels,
-            requests=total,
+            requests=self.finished + skipped,
             completed=completed,
             failed=self.failed,
             skipped=skipped,
@@ -112,14 +119,33 @@ class Tally:
             late_ms=late,
             mixed=self.mixed,
             faults=self.faults,
-            warnings=[text for text, applies in warnings.items() if applies],
+            warnings=list(self._warnings(skipped, late)),
         )
+
+    def _warnings(self, skipped: int, late: Spread) -> Iterator[str]:
+        total = self.finished + skipped
+        if skipped:
+            yield f"{skipped:,} of {total:,} requests were SKIPPED: empty, or too long for pool.max_model_len."
+        if self.failed:
+            yield f"{self.failed:,} of {total:,} requests FAILED."
+        if self.faults:
+            yield "A shard failed during these requests, so the figures say little about the settings."
+        if late.p99 and late.p99 > LATE_MS:
+            yield (
+                f"The load generator fell behind: 1% of requests left {late.p99:.0f} ms late or more, "
+                "which counts in their latency."
+            )
+        if (idle := idle_shard(self.shard_requests, self.shard_tokens)) is not None:
+            yield (
+                f"The load was lopsided: shard {idle} got {self.shard_requests[idle]:,} of {len(self.latency):,} "
+                "requests, so the figures are not those of the whole pool."
+            )
 
 
 def spread(values: Sequence[float] | NDArray[Any]) -> Spread:
     if not len(values):
         return Spread()
-    return Spread(*(round(float(value), 3) for value in (np.mean(values), *np.percentile(values, (50, 90, 99)))))
+    return Spread(*(round(float(value), 3) for value in (np.mean(values), *np.percentile(values, (50, 90, 95, 99)))))
 
 
 class Meter:

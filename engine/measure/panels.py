@@ -63,7 +63,7 @@ def _ratio(ticks: Sequence[Tick], over: str, under: str) -> float | None:
 
 def _throughput(burst: Summary, _: Board) -> list[str]:
     goodput = [] if burst.goodput_per_s is None else [f"goodput {number(burst.goodput_per_s)} req/s"]
-    rate = f"{number(burst.output_tokens / burst.seconds)} output tok/s"
+    rate = f"{number(burst.output_tokens_per_s)} output tok/s"
     return [*goodput, rate, f"{burst.completed:,} requests in {number(burst.seconds)} s"]
 
 

@@ -1,5 +1,6 @@
 """Recordings: a header line, then the event stream, one JSON object a line."""
 
+import contextlib
 import importlib.metadata
 import io
 import os
@@ -13,8 +14,9 @@ from typing import Any
 import msgspec
 
 from flametune.engine.errors import InputError
-from flametune.engine.files import check_writable, reading
-from flametune.engine.measure.events import AnyEvent, Loaded, Noted, Planned, Stopped
+from flametune.engine.files import check_writable, claim, reading
+from flametune.engine.measure.events import AnyEvent, Loaded, Noted, Planned, Staged, Stopped
+from flametune.engine.measure.redact import hide_in_preset, hide_in_text
 from flametune.engine.measure.upgrade import upgrade
 from flametune.engine.settings.presets import from_table
 from flametune.engine.settings.schema import Preset
@@ -42,6 +44,10 @@ class Journal:
         self._path, self._report = path, report
         self._file: io.FileIO | None = None
         self._closed = False
+        # The name is taken at once, so that a second run is refused while this one starts its engines.
+        self._claimed = not (path.exists() and (replace or not path.is_file()))
+        if self._claimed:
+            claim(path)
 
     def append(self, line: bytes) -> None:
         """The file is opened only now, so a run that never starts leaves an earlier one's file alone."""
@@ -51,12 +57,21 @@ class Journal:
                 line = line[self._file.write(line) :]
         except OSError as error:
             Journal.close(self)
-            self._report(Noted(f"{self._path} stops here: {error.strerror}. The run goes on.", problem=True))
+            text = f"{self._path} stops here: {error.strerror}. The run goes on."
+            self._report(Noted(text, problem=True, lost_file=str(self._path)))
 
     def close(self) -> None:
         self._closed = True
         if self._file:
             self._file.close()
+        self.release_if_unused()
+
+    def release_if_unused(self) -> None:
+        """Leave no empty file behind."""
+        if self._claimed and not self._file:
+            self._claimed = False
+            with contextlib.suppress(OSError):
+                self._path.resolve().unlink()
 
 
 class Recorder(Journal):
@@ -73,12 +88,7 @@ class Recorder(Journal):
         )
 
     def write(self, event: AnyEvent) -> None:
-        # These two may quote a server or a file, and so a prompt.
-        if isinstance(event, Noted):
-            event = msgspec.structs.replace(event, detail="")
-        elif isinstance(event, Stopped):
-            event = msgspec.structs.replace(event, text="The run failed here.")
-        self._unwritten += msgspec.json.encode(event) + b"\n"
+        self._unwritten += msgspec.json.encode(_recordable(event)) + b"\n"
         # Until a pool is planned, the input may still be refused.
         if self._file or self._closed or isinstance(event, Planned):
             self.append(self._unwritten)
@@ -88,6 +98,22 @@ class Recorder(Journal):
         if self._file:
             self.append(END)
         super().close()
+
+
+def _recordable(event: AnyEvent) -> AnyEvent:
+    """The event without secrets, and without words that may quote a server or a file, and so a prompt."""
+    match event:
+        case Loaded():
+            return msgspec.structs.replace(event, preset=hide_in_preset(event.preset))
+        case Planned():
+            return msgspec.structs.replace(event, model=hide_in_text(event.model))
+        case Staged():
+            return msgspec.structs.replace(event, stage=hide_in_text(event.stage))
+        case Noted():
+            return msgspec.structs.replace(event, text=hide_in_text(event.text), detail="")
+        case Stopped():
+            return msgspec.structs.replace(event, text="The run failed here.")
+    return event
 
 
 @dataclass

@@ -16,6 +16,7 @@ class Spread(Struct, frozen=True):
     mean: float | None = None
     p50: float | None = None
     p90: float | None = None
+    p95: float | None = None
     p99: float | None = None
 
 
@@ -34,6 +35,7 @@ class Summary(Struct, kw_only=True):
     seconds: float
     requests_per_s: float
     goodput_per_s: float | None
+    output_tokens_per_s: float | None = None
     prompt_tokens: int
     cached_tokens: int | None
     output_tokens: int
@@ -53,6 +55,11 @@ class Summary(Struct, kw_only=True):
     faults: int
     warnings: list[str]
 
+    def __post_init__(self) -> None:
+        # Worked out here, so that recordings of version 0.1 have it too.
+        if self.output_tokens_per_s is None and self.seconds:
+            self.output_tokens_per_s = round(self.output_tokens / self.seconds, 6)
+
     @property
     def clean(self) -> bool:
         return not (self.mixed or self.faults or self.failed)
@@ -67,16 +74,17 @@ class Summary(Struct, kw_only=True):
 class Contrast(Struct, frozen=True):
     """One figure of arm B over the same figure of arm A. The verdict names the better arm."""
 
-    a: float | None
-    b: float | None
-    ratio: float | None
-    interval: tuple[float, float] | None
-    verdict: Verdict
+    a: float | None = None
+    b: float | None = None
+    ratio: float | None = None
+    interval: tuple[float, float] | None = None
+    verdict: Verdict = "unclear"
 
 
 class Pair(Struct, frozen=True):
     first: Literal["a", "b"]
-    ratio: float
+    # How many times as good B was as A, by the comparison's objective.
+    ratio: float | None
     a: Summary
     b: Summary
 
@@ -87,19 +95,28 @@ class Comparison(Struct, kw_only=True):
     device: str
     emulated: bool
     planned: int
+    objective: str = "throughput"
+    # How many times as good B is as A by the objective: above 1 is better, for a time too.
     ratio: float | None = None
     interval: tuple[float, float] | None = None
     verdict: Verdict = "unclear"
     pairs: list[Pair] = field(default_factory=list)
     figures: dict[str, Contrast] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
+    # How the arms' work differed, if it did. There is then no verdict.
+    unequal_work: str | None = None
     # The gate that was asked for, and how many pairs reached it.
     min_ratio: float | None = None
     pairs_passed: int | None = None
 
     @property
     def below_min_ratio(self) -> bool:
-        return self.min_ratio is not None and (self.ratio or 0) < self.min_ratio
+        if self.min_ratio is None:
+            return False
+        if self.unequal_work:
+            return True
+        # Where an arm's figure is zero there is no ratio, but there may be a winner.
+        return self.verdict != "b" if self.ratio is None else self.ratio < self.min_ratio
 
 
 class Trial(Struct, frozen=True):
@@ -110,6 +127,7 @@ class Trial(Struct, frozen=True):
     score: float | None = None
     requests_per_s: float | None = None
     latency_ms: float | None = None
+    seconds: float | None = None
 
 
 class Search(Struct, kw_only=True):
@@ -123,19 +141,24 @@ class Search(Struct, kw_only=True):
     improved: bool
     trials: list[Trial]
     confirmation: Comparison | None
-    # How much worse the objective gets when one knob goes back to its start; None if that ended early.
+    # How much worse the objective gets when one changed knob goes back to its start; None if that ended early.
     mattered: dict[str, float | None]
 
 
 class Capacity(Struct, kw_only=True):
-    """The highest Poisson rate at which enough requests met the SLO, and each (rate, share met) tried."""
+    """A Poisson rate that the pool sustains within the SLO, and each (rate, share met) tried."""
 
     device: str
     emulated: bool
     requests_per_s: float | None
     share: float
     tried: list[tuple[float, float]]
+    # The rates at which the queue kept growing, whatever share had met the SLO by then.
+    growing: list[float] = field(default_factory=list)
     warnings: list[str]
+
+    def held(self, rate: float, met: float) -> bool:
+        return met >= self.share and rate not in self.growing
 
 
 class Inspection(Struct, kw_only=True):

@@ -5,6 +5,7 @@ import contextlib
 import gc
 import importlib
 import os
+import socket
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -12,7 +13,7 @@ import uvicorn
 
 from flametune.engine.devices.environment import PRIVATE
 from flametune.engine.devices.plugin import DEVICE
-from flametune.engine.errors import InputError
+from flametune.engine.errors import InputError, RunError
 from flametune.engine.experiment.rig import Rig
 from flametune.engine.experiment.windows import windows
 from flametune.engine.measure.events import TICK_S, Noted, Staged, State
@@ -25,6 +26,14 @@ from flametune.engine.settings.schema import Settings
 
 
 class Server(uvicorn.Server):
+    # The requests that were still open when the time to drain ran out.
+    cut = 0
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        requests = list(self.server_state.tasks)
+        await super().shutdown(sockets)
+        self.cut = sum(request.cancelling() > 0 for request in requests)
+
     @contextlib.contextmanager
     def capture_signals(self) -> Iterator[None]:
         """Signals are the caller's to handle."""
@@ -78,3 +87,5 @@ async def serve(rig: Rig, settings: Settings, endpoint: Endpoint, stop: asyncio.
             await serving
         if pool.failure:
             raise pool.failure
+        if server.cut:
+            raise RunError(f"serve.drain_s ran out and cut {server.cut:,} open requests; raise it to let them finish.")

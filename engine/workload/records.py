@@ -18,6 +18,10 @@ from flametune.engine.files import reading
 
 Record = dict[str, Any]
 MAX_ROW_CHARS = 64 * 2**20
+MAX_FILLER_LINES = 100_000
+FILLER_LINES_PER_ROW = 20
+# In a JSON array, this much filler counts as one line.
+FILLER_LINE_CHARS = 64
 # A CSV header may stand this far down, below a title.
 HEADER_LINES = 50
 SEPARATORS = ",;\t|"
@@ -35,6 +39,21 @@ class RowError(Exception):
         return self
 
 
+class Filler:
+    """Counts what stands between the rows. A small gzip file can hold enough of it to be read for minutes."""
+
+    def __init__(self) -> None:
+        self._lines = 0.0
+
+    def skip(self, line: int, lines: float = 1) -> None:
+        self._lines += lines
+        if self._lines > MAX_FILLER_LINES:
+            raise RowError("the file is nearly all blank lines, comments or separators; remove them").at(line)
+
+    def row(self) -> None:
+        self._lines -= FILLER_LINES_PER_ROW
+
+
 @functools.lru_cache(1024)
 def field_name(name: str) -> str:
     """One spelling for `ContextTokens`, `context_tokens` and `Context tokens`."""
@@ -50,7 +69,7 @@ def read_records(path: Path, recognises: Callable[[Record], bool]) -> Iterator[t
             opener = gzip.open if raw.read(2) == b"\x1f\x8b" else open
         try:
             with opener(path, "rt", encoding="utf-8-sig", newline="") as file:
-                first = next((line.strip() for _, line in _lines(file) if not _is_note(line)), "")
+                first = _first_line(file)
                 file.seek(0)
                 if not first:
                     raise InputError(f"{path} is empty.")
@@ -64,6 +83,15 @@ def read_records(path: Path, recognises: Callable[[Record], bool]) -> Iterator[t
                     yield line, {field_name(name): item for name, item in value.items()}
         except (EOFError, zlib.error):
             raise InputError(f"{path} is a damaged or unfinished gzip file.") from None
+
+
+def _first_line(file: IO[str]) -> str:
+    filler = Filler()
+    for number, line in _lines(file):
+        if not _is_note(line):
+            return line.strip()
+        filler.skip(number)
+    return ""
 
 
 def _is_note(line: str) -> bool:
@@ -80,24 +108,29 @@ def _lines(file: IO[str]) -> Iterator[tuple[int, str]]:
 
 
 def _json_lines(file: IO[str]) -> Iterator[tuple[int, Any]]:
+    filler = Filler()
     for number, line in _lines(file):
         try:
             yield number, orjson.loads(line)
         except orjson.JSONDecodeError:
             if _is_note(line):
+                filler.skip(number)
                 continue
             try:
                 # Joined files leave a byte-order mark in the middle, and pasted rows a comma at the end.
                 yield number, orjson.loads(line.strip().removeprefix("\ufeff").removesuffix(","))
             except orjson.JSONDecodeError as error:
                 raise RowError(f"not valid JSON at column {error.colno}: {error.msg}").at(number) from None
+        filler.row()
 
 
 def _json_values(file: IO[str]) -> Iterator[tuple[int, Any]]:
     """The items of a JSON array, or objects that each take several lines, one at a time."""
     decoder, text, at, line, in_array = json.JSONDecoder(), "", 0, 1, False
+    filler = Filler()
     while True:
         start = BETWEEN_VALUES.match(text, at).end()  # type: ignore[union-attr]
+        filler.skip(line, 1 + (start - at) / FILLER_LINE_CHARS)
         line, at = line + text.count("\n", at, start), start
         if text[at : at + 1] == ("]" if in_array else "["):
             in_array, at = not in_array, at + 1
@@ -116,6 +149,7 @@ def _json_values(file: IO[str]) -> Iterator[tuple[int, Any]]:
             reason = error.msg if pending else "the file ends before its closing ]"
             raise RowError(f"not valid JSON: {reason}").at(line + text.count("\n", at, error.pos)) from None
         yield line, value
+        filler.row()
         line, at = line + text.count("\n", at, end), end
 
 
@@ -137,7 +171,7 @@ def _table(file: IO[str], recognises: Callable[[Record], bool]) -> Iterator[tupl
 
 def _rows(lines: Iterator[str], names: list[str], separator: str, top: int) -> Iterator[tuple[int, Record]]:
     reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    line = top + 1
+    line, filler = top + 1, Filler()
     try:
         for cells in reader:
             if "".join(cells).strip(" \t\x1a\xa0") not in ("", "```") and not _repeats(cells, names):
@@ -149,6 +183,9 @@ def _rows(lines: Iterator[str], names: list[str], separator: str, top: int) -> I
                     line,
                     dict.fromkeys(names) | {name: cell for name, cell in zip(names, cells, strict=False) if cell},
                 )
+                filler.row()
+            else:
+                filler.skip(line, top + reader.line_num + 1 - line)
             line = top + reader.line_num + 1
     except csv.Error as error:
         raise RowError(f"not valid CSV: {error}").at(line) from None

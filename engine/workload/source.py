@@ -52,6 +52,11 @@ class Workload:
         self.reusable_tokens = int(self.reused[-1]) if len(self.reused) else 0
         self.estimated = reuse.sampled_one_in > 1
 
+    @property
+    def ceiling(self) -> float | None:
+        """The share of the prompt tokens that an unlimited cache would reuse."""
+        return self.reusable_tokens / self.prompt_tokens if self.prefixes_known else None
+
     def arrivals(self, rate: float | None = None) -> Iterator[tuple[float, Request]]:
         """Each request that is not skipped, with the seconds after the start at which it is due."""
         load, draws = self.settings, random.Random(self.settings.seed)

@@ -1,6 +1,7 @@
 """Comparisons and searches, on real engines."""
 
 import asyncio
+import itertools
 import re
 
 import pytest
@@ -11,10 +12,12 @@ from flametune.engine.experiment.burst import run_burst
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.inspection import inspect_workload
 from flametune.engine.experiment.rig import Rig
+from flametune.engine.experiment.traffic import Traffic
 from flametune.engine.measure.events import Began, Noted, Tried
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import save_preset
 from flametune.engine.settings.schema import Step
+from flametune.engine.workload.laps import laps
 from support import ROOT, SMALL, burst, gone, until
 
 
@@ -105,12 +108,19 @@ async def test_a_search_resumes_confirms_its_winner_and_names_what_mattered(live
     assert saved.settings.tuning.max_seqs == found.tuning["max_seqs"] > 2
 
 
-@pytest.mark.parametrize(("limit_ms", "reached"), [(60_000, True), (0.001, False)])
-async def test_capacity_is_the_highest_rate_that_meets_the_slo(live, limit_ms, reached):
-    await burst(live, documents=2, document_tokens=200, ttft_ms=limit_ms)
-    found = await live.capacity()
-    assert {met for _, met in found.tried} == {float(reached)}
-    assert found.requests_per_s == (found.tried[0][0] if reached else None)
+async def test_laps_of_a_workload_reuse_no_more_than_one_does(live):
+    once = await burst(live, documents=2, document_tokens=500)
+    load = await live.rig.workloads.get(live.rig.settings)
+    await live.rig.pool.reset()
+    with live.rig.meter.tally(2, live.rig.settings.slo) as tally:
+        await Traffic(live.rig.pool, lambda _: None).concurrent(itertools.islice(laps(load, salted=True), 24), 1)
+    assert tally.cached_tokens == 3 * load.reusable_tokens == 3 * once.cached_tokens > 0
+
+
+async def test_generate_refuses_what_does_not_fit_the_context(live):
+    for prompt in ([5] * 16_380, "the cat " * 8190, [{"role": "user", "content": "the cat " * 8190}]):
+        with pytest.raises(InputError, match=r"max_tokens = 8 do not fit pool\.max_model_len = 16,384"):
+            await live.generate(prompt, 8)
 
 
 async def test_the_python_examples_of_the_docs_run(live, monkeypatch, capsys):

@@ -20,7 +20,11 @@ def test_the_interval_is_the_t_interval_of_the_log_ratios():
     expected = stats.ttest_rel(list(map(math.log, b)), list(map(math.log, a))).confidence_interval()
     found = contrast(a, b)
     assert found.interval == pytest.approx(tuple(map(math.exp, expected)))
-    assert (found.ratio, found.verdict, contrast(a, b, more_is_better=False).verdict) == (1.2, "b", "a")
+    assert (found.ratio, found.verdict, contrast(a, b, more_is_better=False).verdict) == (
+        pytest.approx(stats.gmean(b) / stats.gmean(a)),
+        "b",
+        "a",
+    )
 
 
 def test_a_zero_gives_no_ratio():
@@ -39,3 +43,41 @@ def test_goodput_needs_every_limit_and_a_failure_is_a_miss():
     assert (summary.ttft_ms.mean, summary.tpot_ms.p50, summary.latency_ms.p50) == (100, 5, 250)
     assert summary.cached_tokens is summary.gc_max_ms is None
     assert "SKIPPED" in summary.warnings[0] and not summary.clean
+
+
+def test_the_ratio_lies_inside_its_interval():
+    found = contrast([1] * 20, [0.99] * 11 + [1.2] * 9)
+    assert found.interval[0] < found.ratio < found.interval[1]
+    assert found.ratio == pytest.approx(found.b / found.a) == pytest.approx((0.99**11 * 1.2**9) ** (1 / 20))
+
+
+def summary_of(outcomes, shards=2):
+    tally = Tally(shards, Slo(), began=0)
+    for outcome in outcomes:
+        tally.add(outcome)
+    labels = {"name": "", "kind": "burst", "device": "cpu", "emulated": False, "tuning": {}, "cold": ""}
+    return tally.summary(seconds=2, skipped=0, embedded=False, **labels)
+
+
+def test_a_step_has_p95_and_its_output_rate():
+    summary = summary_of(Outcome(0, ms / 1000, ms / 1000, output_tokens=4) for ms in range(1, 102))
+    assert (summary.ttft_ms.p95, summary.latency_ms.p95, summary.output_tokens_per_s) == (96, 96, 202)
+
+
+@pytest.mark.parametrize(
+    ("shards", "lopsided"),
+    [
+        ([(40, 100), (0, 100)], True),
+        ([(20, 100), (20, 100), (3, 100)], True),
+        ([(24, 100), (16, 100)], False),
+        ([(6, 100), (0, 100)], False),
+        ([(40, 100), (2, 2000)], False),
+    ],
+)
+def test_a_shard_that_got_far_less_of_much_work_is_flagged(shards, lopsided):
+    outcomes = [
+        Outcome(0, 1, 1, shard=shard, prompt_tokens=tokens)
+        for shard, (count, tokens) in enumerate(shards)
+        for _ in range(count)
+    ]
+    assert any("lopsided" in warning for warning in summary_of(outcomes, len(shards)).warnings) == lopsided

@@ -169,7 +169,7 @@ def test_bad_input_gets_one_sentence_and_status_2_before_any_engine(tmp_path, ar
 def test_a_missed_gate_has_its_own_status_and_counts_the_pairs():
     small = sets(device="emulated", shards=1, documents=2, document_tokens=500)
     done = flametune("compare", "reuse", *small, "--b", "max_seqs=1", "--pairs", "2", "--min-ratio", "0.99", status=3)
-    assert "The gate of 0.99 FAILED in the median; 0 of 2 pairs reached it." in done.stdout
+    assert "The gate of 0.99 FAILED; 0 of 2 pairs reached it." in done.stdout
 
 
 def test_export_quotes_for_the_shell_and_lists_what_stock_vllm_cannot_do():

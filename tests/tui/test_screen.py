@@ -6,9 +6,10 @@ import msgspec
 import pytest
 
 from flametune.engine.measure.board import Board
-from flametune.engine.measure.events import Measured, Planned, Reading, Staged, State, Tick
+from flametune.engine.measure.events import Concluded, Measured, Planned, Reading, Staged, State, Tick, Tried
 from flametune.engine.measure.panels import PAUSE
 from flametune.engine.measure.recording import load_recording
+from flametune.engine.measure.results import Capacity, Trial
 from flametune.engine.settings.knobs import KNOBS
 from flametune.tui.replay import Replay
 from support import RECORDINGS
@@ -77,3 +78,26 @@ def test_a_change_from_a_baseline_of_zero_is_a_difference():
     for pause in (0, 4.5):
         board.fold(Measured(msgspec.structs.replace(summary, gc_max_ms=pause)))
     assert PAUSE.change(board, board.latest) == (4.5, "+4.50 ms")
+
+
+async def test_the_best_trial_for_a_time_is_the_shortest():
+    trials = [
+        Trial(number, {}, score=ms, requests_per_s=5, latency_ms=ms) for number, ms in ((1, 90), (2, 20), (3, 50))
+    ]
+    screen = await screen_of([*RUN, *(Tried(trial, "ttft_p95", t=900) for trial in trials)], (80, 24))
+    assert "◉ Trial 2:" in screen and "ttft_p95 20.0 ms" in screen
+
+
+@pytest.mark.parametrize("size", [(80, 24), (160, 48)])
+async def test_the_screen_shows_a_capacity(size):
+    tried = [(50, 1.0), (62.5, 0.99), (55.9, 0.6), (48.7, 0.98)]
+    found = Capacity(
+        device="cpu", emulated=False, requests_per_s=48.7, share=0.95, tried=tried, growing=[62.5], warnings=[]
+    )
+    screen = await screen_of([*RUN, Concluded(capacity=found, t=900)], size)
+    assert "sustains 48.7 req/s" in screen and re.search(r"62\.5 +99\.0% +queue grew", screen)
+
+
+async def test_on_a_small_screen_the_three_times_stand_together():
+    screen = await screen_of(load_recording(RECORDINGS / "compare-1.jsonl").events, (80, 24))
+    assert screen.count("first token,") == screen.count("per token,") == screen.count("latency,") > 0

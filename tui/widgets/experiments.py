@@ -1,34 +1,49 @@
 """A comparison's pairs and verdict, and a search's plot of throughput against latency."""
 
-import textwrap
+import itertools
 
 from rich.text import Text
 
 from flametune.engine.measure.board import Board
-from flametune.engine.measure.results import Trial
+from flametune.engine.measure.objectives import OBJECTIVES
+from flametune.engine.measure.results import Comparison, Trial
 from flametune.engine.measure.units import duration, number, plain
 from flametune.engine.settings.knobs import changes
 from flametune.tui import report
 from flametune.tui.theme import BLUE, FAINT, FLAME, LINE, YELLOW
-from flametune.tui.widgets.view import View, spaced, table
+from flametune.tui.widgets.view import View, spaced, table, wrapped
+
+# From this width on, the table of pairs stands beside the figures.
+SIDE_BY_SIDE = 124
 
 
 class Pairs(View):
     def draw(self, board: Board, width: int, height: int) -> list[Text]:
         if not (comparison := board.comparison):
             return [Text("Starting the comparison …", FAINT)]
-        pairs, figures = report.of_comparison(comparison).tables
-        lines = [
-            Text.assemble(("A ", f"bold {BLUE}"), plain(comparison.a), ("   B ", f"bold {FLAME}"), plain(comparison.b))
-        ]
-        closing = [Text(line, "bold") for line in textwrap.wrap(report.verdict(comparison), width)]
-        closing += [Text(line, YELLOW) for warning in comparison.warnings for line in textwrap.wrap(warning, width)]
-        if width >= 110:
-            left, right = table(pairs), table(figures)
-            left += [Text(" " * left[0].cell_len)] * (len(right) - len(left))
-            right += [Text()] * (len(left) - len(right))
-            return [*lines, *(Text.assemble(a, "      ", b) for a, b in zip(left, right, strict=True)), *closing]
-        return [*lines, *table(pairs), Text(), *table(figures), Text(), *closing]
+        arms = Text.assemble(
+            ("A ", f"bold {BLUE}"), plain(comparison.a), ("   B ", f"bold {FLAME}"), plain(comparison.b)
+        )
+        closing = wrapped(report.verdict(comparison), width, "bold")
+        closing += [line for warning in comparison.warnings for line in wrapped(warning, width, YELLOW)]
+        room = height - 1 - len(closing)
+        if width < SIDE_BY_SIDE:
+            ratios = "  ".join(report.ratio(pair.ratio) for pair in comparison.pairs)
+            pairs = Text.assemble(("B's gain in each pair  ", FAINT), ratios)
+            return [arms, pairs, *_figures(comparison, room - 1), *closing]
+        header, *rows = table(report.pairs_table(comparison))
+        left, right = [header, *rows[-max(room - 1, 1) :]], _figures(comparison, room)
+        beside = itertools.zip_longest(left, right, fillvalue=Text(" " * header.cell_len))
+        return [arms, *(Text.assemble(pair, "      ", figure) for pair, figure in beside), *closing]
+
+
+def _figures(comparison: Comparison, room: int) -> list[Text]:
+    """Percentiles give way to the verdict, and always for all three times at once."""
+    for statistics in (report.STATISTICS, ("mean", "p99"), ("mean",)):
+        rows = report.figures_table(comparison, statistics)
+        if len(rows) <= room:
+            break
+    return table(rows)
 
 
 class Scatter(View):
@@ -41,10 +56,7 @@ class Scatter(View):
 
     @property
     def selected(self) -> Trial | None:
-        points = self.points()
-        return next(
-            (t for t in points if t.number == self._picked), max(points, key=lambda t: t.score or 0, default=None)
-        )
+        return next((trial for trial in self.points() if trial.number == self._picked), self.board.best_trial)
 
     def move(self, direction: int) -> None:
         if selected := self.selected:
@@ -57,15 +69,12 @@ class Scatter(View):
             return [Text("Running the first trial …", FAINT)]
         points = self.points()
         status = f"{len(board.trials)} trials for {board.objective}, {len(board.trials) - len(points)} ended early."
-        about = (
-            f"◉ Trial {selected.number}: {number(selected.requests_per_s)} req/s, {duration(selected.latency_ms)}; "
-            f"{changes({}, selected.tuning)}"
-        )
-        closing = [Text(line) for line in textwrap.wrap(about, width)]
-        closing += [
-            Text(line, "bold")
-            for line in textwrap.wrap(report.conclusion(board.search) if board.search else status, width)
-        ]
+        objective = OBJECTIVES[board.objective]
+        figures = [number(selected.requests_per_s, "req/s"), duration(selected.latency_ms)]
+        if objective.name not in ("throughput", "latency_mean"):
+            figures.append(f"{objective.name} {number(selected.score, objective.unit)}")
+        closing = wrapped(f"◉ Trial {selected.number}: {', '.join(figures)}; {changes({}, selected.tuning)}", width)
+        closing += wrapped(report.conclusion(board.search) if board.search else status, width, "bold")
         rows, columns = max(height - len(closing) - 1, 2), width - 14
         xs, ys = [t.latency_ms or 0 for t in points], [t.requests_per_s or 0 for t in points]
         grid = [[Text(" ")] * columns for _ in range(rows)]

@@ -1,5 +1,7 @@
 """The base of every part: it turns a board into lines, and repaints only when they changed."""
 
+import textwrap
+
 from rich.text import Text
 from textual.strip import Strip
 from textual.widget import Widget
@@ -53,3 +55,7 @@ def bar(share: float | None, cells: int, colour: str) -> Text:
 def table(rows: list[list[str]], left: int = 0) -> list[Text]:
     header, *body = aligned(rows, left)
     return [Text(header, FAINT), *map(Text, body)]
+
+
+def wrapped(text: str, width: int, style: str = "") -> list[Text]:
+    return [Text(line, style) for line in textwrap.wrap(text, width)]

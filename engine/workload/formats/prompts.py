@@ -75,7 +75,7 @@ def _prompt(record: Record) -> Prompt:
         raise RowError("prompt is missing")
     value = pick(record, name)
     if name == "messages" or (isinstance(value, list) and value and isinstance(value[0], dict)):
-        messages = [_message(message) for message in _typed(record, name, list[dict[str, Any]])]
+        messages = [checked_message(message) for message in _typed(record, name, list[dict[str, Any]])]
         return Chat(messages, _typed(record, "tools", list[dict[str, Any]]) or None) if messages else ""
     if isinstance(value, str) and not name.endswith("ids"):
         return value
@@ -86,7 +86,7 @@ def _prompt(record: Record) -> Prompt:
     return np.array(_typed(record, name, Ids), np.int32)
 
 
-def _message(message: dict[str, Any]) -> dict[str, Any]:
+def checked_message(message: dict[str, Any]) -> dict[str, Any]:
     message = {name.lower(): value for name, value in message.items()}
     content = message.get("content")
     if not isinstance(message.get("role"), str) or not (isinstance(content, str | list) or message.get("tool_calls")):
