@@ -1,9 +1,11 @@
 """How good the results of a search and of `--capacity` are, and how soon settings are tried."""
 
+import contextlib
 import importlib.util
 import json
 import shlex
 import tempfile
+from collections import Counter
 from pathlib import Path
 
 from optuna.samplers import RandomSampler
@@ -15,8 +17,11 @@ from flametune.engine.experiment.rig import Rig
 from flametune.engine.experiment.search import explore
 from flametune.engine.experiment.trials import Trials
 from flametune.engine.measure.events import AnyEvent, Measured
+from flametune.engine.measure.meter import meets
 from flametune.engine.measure.objectives import OBJECTIVES
+from flametune.engine.measure.settling import SHARE
 from flametune.engine.model.shape import LLAMA_SHAPE, SMALL_MODEL
+from flametune.engine.pool.base import Flight
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.schema import Settings, Step
 from harness import BIN, FLAMETUNE, free_port, rig_for, say, settings, timed
@@ -67,7 +72,7 @@ async def search() -> None:
 
 
 async def capacity() -> None:
-    """A plain Poisson run, ten times as long as the last probe, must sustain the rate and not 1.1 times it."""
+    """A plain Poisson run, ten times as long as a probe that held, must sustain the rate and not 1.1 times it."""
     # Without shuffling, more documents give a longer workload with the same reuse.
     shared = {"profile": "h100", "questions": 1, "shuffle": False}
     uses = {name: settings("reuse", shared, workload) for name, workload in CAPACITY_WORKLOADS.items()}
@@ -78,8 +83,12 @@ async def capacity() -> None:
             if found.requests_per_s is None:
                 say(name, emulated=True, requests_per_s=None, tried=found.tried, on_target=False)
                 continue
-            probe = next(event.summary for event in reversed(events) if isinstance(event, Measured))
-            documents = 10 * probe.requests // used.workload.questions
+            bursts = [
+                event.summary for event in events if isinstance(event, Measured) and event.summary.kind == "burst"
+            ]
+            probes = zip(bursts[-len(found.tried) :], found.tried, strict=True)
+            shortest = min(probe.requests for probe, tried in probes if found.held(*tried))
+            documents = 10 * shortest // used.workload.questions
             longer = override(used, {"documents": documents, "arrival": "poisson", "seed": used.workload.seed + 1})
             at_rate = await _share_met(rig, longer, found.requests_per_s)
             above = await _share_met(rig, longer, 1.1 * found.requests_per_s)
@@ -96,9 +105,25 @@ async def capacity() -> None:
             )
 
 
+class Decided(Exception):
+    """So many requests have missed the SLO that the rest of the run cannot make up for them."""
+
+
 async def _share_met(rig: Rig, used: Settings, rate: float) -> float:
-    burst = await run_burst(rig, used, "long run", rate=rate)
-    return round((burst.goodput_per_s or 0) * burst.seconds / burst.requests, 4)
+    """A run that cannot reach the share any more ends there, with the share that it had so far."""
+    allowed = (1 - SHARE) * (await rig.workloads.get(used)).runnable
+    met: Counter[bool] = Counter()
+
+    def count(_: str, flight: Flight) -> None:
+        met[meets(flight.outcome, used.slo)] += 1
+        if met[False] > allowed:
+            raise Decided
+
+    rig.outputs = count
+    with contextlib.suppress(Decided):
+        await run_burst(rig, used, "long run", rate=rate)
+    rig.outputs = None
+    return round(met[True] / met.total(), 4)
 
 
 async def sweep() -> None:
