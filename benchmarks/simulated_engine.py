@@ -9,13 +9,13 @@ from collections import deque
 from typing import Any, NamedTuple
 from unittest import mock
 
-from flametune.engine.devices.environment import PRIVATE
-from flametune.engine.devices.profiles import PROFILES
-from flametune.engine.model.shape import KV_BLOCK, LLAMA_SHAPE, load_shape
+from flametune.engine.devices.plugin.profiles import PROFILES
+from flametune.engine.model.shape import KV_BLOCK, LLAMA_8B, LLAMA_SHAPE
 from flametune.engine.model.tokenizer import Tokens
 from flametune.engine.settings.knobs import Tuning
+from flametune.engine.variables import PRIVATE
 
-CARD, SHAPE = PROFILES["b200"], load_shape(LLAMA_SHAPE)
+CARD, SHAPE = PROFILES["b200"], LLAMA_8B
 KV_BYTES_PER_TOKEN = 2 * SHAPE.kv_values
 CONTEXT = 131_072
 TOKEN_BUDGET, MAX_SEQS = 16_384, 1024

@@ -33,6 +33,9 @@ class HostWorker(WorkerBase):
         )
         return {f"layers.{index}": FullAttentionManager.layer_config(spec) for index in range(self.shape.layers)}
 
+    def update_max_model_len(self, max_model_len: int) -> None:
+        self.model_config.max_model_len = max_model_len
+
     def compile_or_warm_up_model(self) -> CompilationTimes:
         return CompilationTimes(0.0, 0.0)
 

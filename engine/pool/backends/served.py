@@ -7,17 +7,17 @@ import tempfile
 from pathlib import Path
 from typing import Any
 
-from msgspec import structs
-
 from flametune.engine.errors import RunError
 from flametune.engine.measure.events import TICK_S
 from flametune.engine.pool.openai import Client
+from flametune.engine.pool.plan import TURN_TAKING_SHARE
 from flametune.engine.pool.server import FIRST_AND_LAST, ServerShard
 from flametune.engine.pool.shard import Backend, Owner, Shard
 from flametune.engine.pool.stock import free_port, wait_until_healthy
 from flametune.engine.process import Process
+from flametune.engine.settings.overrides import override
 from flametune.engine.settings.presets import save_preset
-from flametune.engine.settings.schema import MAX_REQUESTS, Preset, ServeSettings
+from flametune.engine.settings.schema import MAX_REQUESTS, Preset
 from flametune.engine.wire.messages import Action, Ready
 from flametune.engine.workload.request import Request
 
@@ -71,11 +71,11 @@ class ServedShard(ServerShard):
 
     def _preset(self) -> Preset:
         """The knobs are those of the first use, and the endpoint has room for any burst."""
-        settings = self.owner.plan.uses[0]
-        pool = structs.replace(settings.pool, backend="local")
-        return Preset(
-            name="served", settings=structs.replace(settings, pool=pool, serve=ServeSettings(max_requests=MAX_REQUESTS))
-        )
+        plan = self.owner.plan
+        # It never sleeps, but must have no more of a card than the arm that does.
+        share = {"gpu_memory_utilization": TURN_TAKING_SHARE} if plan.sleeps and plan.device == "gpu" else {}
+        changes = {"backend": "local", "pool.vllm": share | plan.settings.vllm, "max_requests": MAX_REQUESTS}
+        return Preset(name="served", settings=override(plan.uses[0], changes))
 
 
 class ServedBackend(Backend):
