@@ -5,9 +5,9 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from flametune.engine.model.tokenizer import Chat
+from flametune.engine.model.tokenizer import Chat, Prompt
 from flametune.engine.settings.schema import MAX_REQUESTS
-from flametune.engine.workload.request import Prompt, Request
+from flametune.engine.workload.request import Request
 from flametune.engine.workload.source import Workload
 
 # Every vocabulary has ordinary tokens here.
