@@ -18,6 +18,7 @@ from flametune.engine.files import reading
 
 Record = dict[str, Any]
 MAX_ROW_CHARS = 64 * 2**20
+MAX_ROW_LINES = 1_000_000
 MAX_FILLER_LINES = 100_000
 FILLER_LINES_PER_ROW = 20
 # In a JSON array, this much filler counts as one line.
@@ -164,14 +165,21 @@ def _table(file: IO[str], recognises: Callable[[Record], bool]) -> Iterator[tupl
             if recognises(dict.fromkeys(names)):
                 if twice := [name for name in names if name and names.count(name) > 1]:
                     raise RowError(f"the header has two columns named {twice[0]}").at(top)
-                yield from _rows((text for _, text in lines), names, separator, top)
+                yield from _rows(lines, names, separator, top)
                 return
     raise RowError("no JSON and no known CSV header is here; see docs/workloads.md for the formats").at(1)
 
 
-def _rows(lines: Iterator[str], names: list[str], separator: str, top: int) -> Iterator[tuple[int, Record]]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+def _rows(lines: Iterator[tuple[int, str]], names: list[str], separator: str, top: int) -> Iterator[tuple[int, Record]]:
     line, filler = top + 1, Filler()
+
+    def texts() -> Iterator[str]:
+        for number, text in lines:
+            if number - line > MAX_ROW_LINES:
+                raise RowError(f"a quoted value runs on for over {MAX_ROW_LINES:,} lines; close its quote").at(line)
+            yield text
+
+    reader = csv.reader(texts(), delimiter=separator, skipinitialspace=True, strict=True)
     try:
         for cells in reader:
             if "".join(cells).strip(" \t\x1a\xa0") not in ("", "```") and not _repeats(cells, names):

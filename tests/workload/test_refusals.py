@@ -50,3 +50,9 @@ def test_a_file_of_nearly_nothing_but_filler_is_refused(tmp_path, start, filler)
 def test_blank_lines_between_many_rows_are_fine(tmp_path):
     (path := tmp_path / "prompts.jsonl").write_text(('{"prompt": "a"}' + "\n" * 12) * 10_000)
     assert sum(1 for _ in read_file(path, WorkloadSettings())) == 10_000
+
+
+def test_a_quote_that_never_closes_is_refused(tmp_path):
+    (path := tmp_path / "prompts.csv").write_text('prompt\nfine\n"' + "\n" * 1_100_000)
+    with pytest.raises(InputError, match="line 3: a quoted value runs on"):
+        list(read_file(path, WorkloadSettings()))
