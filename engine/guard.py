@@ -12,10 +12,14 @@ import shutil
 import signal
 import sys
 import threading
+import time
 from pathlib import Path
 
-# Queues between the ranks of a shard, and offloaded KV. A killed engine cannot remove them.
-SHARED_FILE = re.compile(r"/dev/shm/(?:psm_|vllm_)\S+$", re.MULTILINE)
+# Offloaded KV, which can take most of a machine's memory. A killed engine cannot remove it.
+OFFLOAD_FILE = re.compile(r"/dev/shm/vllm_\S+$", re.MULTILINE)
+# Python's own helper, which removes a program's other shared memory once the program is gone.
+TRACKER = "multiprocessing.resource_tracker"
+TRACKER_S = 2
 
 
 def members(group: int) -> list[int]:
@@ -27,12 +31,24 @@ def members(group: int) -> list[int]:
     return found
 
 
-def remove_shared_files(processes: list[int]) -> None:
-    """Call it before they are killed, while their mappings still show which files are theirs."""
-    for process in processes:
+def _read(process: int, name: str) -> str:
+    """Empty once the process has ended."""
+    with contextlib.suppress(OSError):
+        return Path(f"/proc/{process}/{name}").read_text(errors="replace")
+    return ""
+
+
+def _end_and_clean_up(processes: list[int]) -> None:
+    trackers = [process for process in processes if TRACKER in _read(process, "cmdline")]
+    for process in set(processes) - set(trackers):
+        offloaded = OFFLOAD_FILE.findall(_read(process, "maps"))
         with contextlib.suppress(OSError):
-            for name in SHARED_FILE.findall(Path(f"/proc/{process}/maps").read_text(errors="replace")):
+            os.kill(process, signal.SIGKILL)
+            for name in offloaded:
                 Path(name).unlink(missing_ok=True)
+    deadline = time.monotonic() + TRACKER_S
+    while time.monotonic() < deadline and any(_read(tracker, "cmdline") for tracker in trackers):
+        time.sleep(0.01)
 
 
 def _tie_group_to_this_process() -> None:
@@ -56,7 +72,7 @@ def main() -> None:
 
     def wait_for_child() -> None:
         code = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
-        if code < 0:
+        if code < 0 and not over.is_set():
             print(f"ProcessError: it was ended by {signal.Signals(-code).name}", file=sys.stderr, flush=True)
         over.set()
 
@@ -68,8 +84,8 @@ def main() -> None:
         threading.Thread(target=wait, daemon=True).start()
     signal.signal(signal.SIGTERM, lambda *_: over.set())
     over.wait()
+    _end_and_clean_up([member for member in members(os.getpgrp()) if member != os.getpid()])
     shutil.rmtree(folder, ignore_errors=True)
-    remove_shared_files(members(os.getpgrp()))
     os.killpg(0, signal.SIGKILL)
 
 

@@ -102,7 +102,9 @@ class Process:
                     os.kill(command, signal.SIGTERM)
             _wait_for_end(commands, grace_s)
         group = guard.members(self.pid)
-        guard.remove_shared_files(group)
+        # The guard also removes what the group shared, so it gets the first try.
+        os.kill(self.pid, signal.SIGTERM)
+        _wait_for_end([self.pid], 2 * guard.TRACKER_S)
         os.killpg(self.pid, signal.SIGKILL)
         _wait_for_end(group, LONGEST_DEATH_S)
         self._guard.wait()

@@ -26,4 +26,4 @@ class NotingConnector(KVConnectorBase_V1):
 class NoHandshake:
     """What vLLM asks of a worker once it has a connector."""
 
-    get_kv_connector_handshake_metadata = notify_kv_cache_ready = nothing
+    get_kv_connector_handshake_metadata = nothing

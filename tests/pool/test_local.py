@@ -103,7 +103,7 @@ async def test_a_bad_request_fails_alone_and_an_abandoned_one_is_freed(live):
     with pytest.raises(InputError, match="does not support logprobs"):
         await live.generate("hello", logprobs=1)
     with pytest.raises(InputError, match="chat template"):
-        await live.generate([{"role": "user", "content": [{"type": "no such part"}]}])
+        await live.generate([{"role": "assistant", "tool_calls": [{"function": 5}]}])
     with pytest.raises(TimeoutError):
         await asyncio.wait_for(live.generate("hello", 16_000, ignore_eos=True), 0.2)
     # vLLM refuses this while any request holds a block.

@@ -35,12 +35,13 @@ FEATURES = [
 
 def flat(value, path=""):
     """Every field of a config, by its dotted path."""
-    if dataclasses.is_dataclass(value) and not isinstance(value, type):
-        parts = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
-    elif path.endswith("quant_config") and value is not None:
-        return {path: type(value)}
-    else:
-        return {path: value.to_dict() if hasattr(value, "to_dict") else value}
+    if path.endswith("quant_config") or isinstance(value, type):
+        return {path: value if isinstance(value, type) else type(value)}
+    if hasattr(value, "to_dict"):
+        return {path: value.to_dict()}
+    if not dataclasses.is_dataclass(value):
+        return {path: value}
+    parts = {field.name: getattr(value, field.name, None) for field in dataclasses.fields(value)}
     return {key: leaf for name, part in parts.items() for key, leaf in flat(part, f"{path}.{name}".lstrip(".")).items()}
 
 
