@@ -5,7 +5,6 @@ import contextlib
 import json
 import os
 import shlex
-import socket
 import subprocess
 import sys
 import time
@@ -18,7 +17,8 @@ from flametune.engine import api
 from flametune.engine.devices.plugin.profiles import BANDWIDTH_SHARE, COMPUTE_SHARE, PROFILES
 from flametune.engine.experiment.compare import run_pairs
 from flametune.engine.experiment.rig import Rig
-from flametune.engine.measure.results import Comparison
+from flametune.engine.measure.objectives import OBJECTIVES
+from flametune.engine.measure.results import Comparison, Summary
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.schema import Settings, Step
 from flametune.engine.variables import PRIVATE
@@ -28,7 +28,16 @@ BIN = Path(sys.executable).parent
 FLAMETUNE = str(BIN / "flametune")
 EMULATED = {**os.environ, **PRIVATE, "FLAMETUNE_DEVICE": "emulated", "PATH": f"{BIN}:{os.environ['PATH']}"}
 STANDALONE = {"backend": "standalone"}
-PAIRS = int(os.environ.get("PAIRS", 5))
+PAIRS = int(os.environ.get("PAIRS", 3))
+FIGURES = (
+    "requests_per_s",
+    "goodput_per_s",
+    "ttft_mean_ms",
+    "ttft_p99_ms",
+    "tpot_mean_ms",
+    "latency_mean_ms",
+    "latency_p99_ms",
+)
 
 
 def say(name: str, **figures: Any) -> None:
@@ -50,37 +59,52 @@ async def rig_for(*uses: Settings) -> AsyncIterator[Rig]:
         yield rig
 
 
-async def row(rig: Rig, name: str, a: Settings, b: Settings, pairs: int = PAIRS) -> Comparison:
-    found = await run_pairs(rig, Step("a", a), Step("b", b), pairs)
+async def row(
+    rig: Rig,
+    name: str,
+    a: Settings,
+    b: Settings,
+    pairs: int = PAIRS,
+    *,
+    objective: str | None = None,
+    first_draw: int = 0,
+    default: Summary | None = None,
+    **more: Any,
+) -> Comparison:
+    """Each figure is A, B, B over A, and the interval. `default` is default vLLM on the first pair's traffic."""
+    found = await run_pairs(rig, Step("a", a), Step("b", b), pairs, objective=objective, first_draw=first_draw)
     figures = {
-        key: [
-            round(one.a or 0, 2),
-            round(one.b or 0, 2),
-            one.ratio and round(one.ratio, 3),
-            [round(end, 3) for end in one.interval or ()],
-        ]
-        for key in ("requests_per_s", "goodput_per_s", "ttft_mean_ms", "ttft_p50_ms", "ttft_p99_ms", "latency_p99_ms")
+        key: _rounded(one.a, one.b, one.ratio, *one.interval or ())
+        for key in FIGURES
         if (one := found.figures.get(key))
     }
-    last = found.pairs[-1]
-    bounded = b.workload.arrival == "burst" and not b.workload.file and last.b.emulated and b.pool.backend != "http"
-    limit = await device_limit_s(rig, b) / last.b.seconds if bounded else None
+    first, judged_by = found.pairs[0], OBJECTIVES[found.objective]
+    if default:
+        more["over_default"] = judged_by.gain(judged_by.read(default), judged_by.read(first.b))
+    if b.workload.arrival == "burst" and not b.workload.file and first.b.emulated and b.pool.backend != "http":
+        more["share_of_limit"] = round(await device_limit_s(rig, b, first_draw) / first.b.seconds, 3)
     say(
         name,
-        pairs=[round(pair.ratio, 4) for pair in found.pairs],
+        objective=found.objective,
+        gain=_rounded(found.ratio, *found.interval or ()),
+        pairs=_rounded(*(pair.ratio for pair in found.pairs)),
         verdict=found.verdict,
         **figures,
-        reuse=[burst.reuse and round(burst.reuse, 3) for burst in (last.a, last.b)],
-        wire_bytes=[last.a.wire_bytes, last.b.wire_bytes],
-        share_of_limit=limit and round(limit, 3),
+        reuse=_rounded(first.a.reuse, first.b.reuse),
+        wire_bytes=[first.a.wire_bytes, first.b.wire_bytes],
+        **more,
         warnings=found.warnings,
     )
     return found
 
 
-async def device_limit_s(rig: Rig, used: Settings) -> float:
+def _rounded(*values: float | None) -> list[float | None]:
+    return [value and round(value, 3) for value in values]
+
+
+async def device_limit_s(rig: Rig, used: Settings, draw: int) -> float:
     """The least time that the cards need: each shared prefix computed once, no step overhead and no idling."""
-    load, plan = await rig.workloads.get(used), await rig.pools.plan(used)
+    load, plan = await rig.workloads.get(used, draw), await rig.pools.plan(used)
     shape, card, given = plan.shape, PROFILES[used.pool.profile], used.workload
     flops, read, seen = 0.0, 0.0, set()
     for _, request in load.arrivals():
@@ -91,11 +115,6 @@ async def device_limit_s(rig: Rig, used: Settings) -> float:
         flops += request.max_tokens * 2 * shape.embedding
         read += outputs * (length + outputs / 2) * 2 * shape.kv_values
     return (flops / (COMPUTE_SHARE * card.flops) + read / (BANDWIDTH_SHARE * card.bytes_per_s)) / plan.shards
-
-
-def free_port() -> int:
-    with socket.create_server(("127.0.0.1", 0)) as spare:
-        return int(spare.getsockname()[1])
 
 
 @contextlib.contextmanager

@@ -8,9 +8,10 @@ from flametune.engine import clock
 
 MODULES = {
     "host": ("inspect", "placement", "replay", "commands"),
-    "scheduling": ("study", "knobs", "overflow", "four_shards", "short", "mooncake", "cpu"),
+    "stock": ("fitting", "overflow", "four_shards", "mooncake", "cpu"),
+    "scheduling": ("study", "knobs", "over_servers"),
     "heuristics": ("heuristics",),
-    "serving": ("http", "clients", "client_check", "router", "generator"),
+    "serving": ("clients", "client_check", "generator"),
     "tuning": ("search", "capacity", "sweep"),
     "clusters": ("flame", "flame_knobs", "ray"),
     "interfaces": ("interfaces",),

@@ -1,4 +1,4 @@
-"""Through HTTP: `flametune serve`, other projects' clients and routers, and our own load generator."""
+"""Through HTTP: `flametune serve`, other projects' clients, and our own load generator."""
 
 import asyncio
 import contextlib
@@ -11,11 +11,11 @@ from collections.abc import Iterator
 from pathlib import Path
 
 import aiohttp
-from scheduling import LIGHT
 
 from flametune.engine.experiment.burst import run_burst
 from flametune.engine.model.shape import LLAMA, SMALL_MODEL
-from harness import BIN, FLAMETUNE, STANDALONE, Overrides, free_port, rig_for, row, running, say, settings, timed
+from flametune.engine.pool.stock import free_port
+from harness import BIN, FLAMETUNE, STANDALONE, rig_for, running, say, settings, timed
 
 
 @contextlib.contextmanager
@@ -35,21 +35,6 @@ async def bench_serve(url: str, *options: str) -> dict[str, float]:
         )  # fmt: skip
         result = json.loads(Path(folder, "result.json").read_text())
     return {name: result[name] for name in ("completed", "failed", "request_throughput")}
-
-
-async def http() -> None:
-    """`flametune serve` against standalone, both through HTTP."""
-    with served("reuse") as ours:
-        async with rig_for(settings("reuse", ours), settings("reuse", STANDALONE)) as rig:
-            for name, change in {
-                "no-reuse": {"questions": 1},
-                "reuse": {},
-                "light load": LIGHT | {"documents": 6},
-            }.items():
-                await row(rig, f"http {name}", settings("reuse", change, STANDALONE), settings("reuse", change, ours))
-    with served("overflow") as ours:
-        async with rig_for(settings("overflow", ours), settings("overflow", STANDALONE)) as rig:
-            await row(rig, "http overflow", settings("overflow", STANDALONE), settings("overflow", ours), 3)
 
 
 async def clients() -> None:
@@ -91,43 +76,9 @@ async def client_check() -> None:
         ours = [(await run_burst(rig, short, "ours")).requests_per_s for _ in range(2)]
         await rig.pool.reset()
         theirs = await bench_serve(
-            rig.pool.urls[0], "--num-prompts=2000", "--random-input-len=64", "--random-output-len=16"
+            rig.pool.shards[0].client.url, "--num-prompts=2000", "--random-input-len=64", "--random-output-len=16"
         )
         say("client check", ours=ours, vllm_bench_serve=theirs)
-
-
-@contextlib.contextmanager
-def reuse_as_ids() -> Iterator[Overrides]:
-    """The reuse burst as a trace. In a burst of text the router gets no ids from the busy servers, and goes blind."""
-    with tempfile.NamedTemporaryFile("w") as file:
-        for number in range(256):
-            blocks = [*range(number // 4 * 32, number // 4 * 32 + 32), 10**6 + number]
-            line = {"input_length": 16_016, "output_length": 48, "block_size": 500, "hash_ids": blocks}
-            print(json.dumps(line), file=file, flush=True)
-        yield {"file": file.name, "shuffle": True}
-
-
-async def router() -> None:
-    """vllm-router's cache_aware policy over two stock servers. It needs `vllm-router` on the PATH."""
-    command = shutil.which("vllm-router")
-    if not command:
-        raise FileNotFoundError("vllm-router is not on the PATH")
-    async with rig_for(settings("reuse", STANDALONE)) as stock:
-        urls = (await stock.use(settings("reuse", STANDALONE))).urls
-        url = f"http://127.0.0.1:{(port := free_port())}"
-        options = [
-            "--host=127.0.0.1",
-            f"--port={port}",
-            "--prometheus-host=127.0.0.1",
-            f"--prometheus-port={free_port()}",
-        ]
-        with running(command, *options, "--policy=cache_aware", "--worker-urls", *urls, health=f"{url}/health"):
-            routed = {"backend": "http", "urls": [url], "cold": "text"}
-            async with rig_for(settings("reuse"), settings("reuse", routed)) as rig:
-                with reuse_as_ids() as ids:
-                    paced = {"documents": 24, "arrival": "poisson", "rate": 8}
-                    for name, change in {"router, paced text": paced, "router, burst of ids": ids}.items():
-                        await row(rig, name, settings("reuse", change, routed), settings("reuse", change), 3)
 
 
 async def generator() -> None:

@@ -22,9 +22,10 @@ from flametune.engine.measure.objectives import OBJECTIVES
 from flametune.engine.measure.settling import SHARE
 from flametune.engine.model.shape import LLAMA_SHAPE, SMALL_MODEL
 from flametune.engine.pool.flight import Flight
+from flametune.engine.pool.stock import free_port
 from flametune.engine.settings.overrides import override
 from flametune.engine.settings.schema import Settings, Step
-from harness import BIN, FLAMETUNE, free_port, rig_for, say, settings, timed
+from harness import BIN, FLAMETUNE, rig_for, say, settings, timed
 
 WORKLOADS = {
     "overflow": {"documents": 40, "document_tokens": 4000, "output_tokens": 16, "seed": 41},

@@ -19,7 +19,7 @@ from flametune.engine.measure.objectives import choose_objective
 from flametune.engine.measure.redact import hide_in_setting
 from flametune.engine.measure.results import Capacity, Comparison, Search, Summary
 from flametune.engine.pool.flight import Flight
-from flametune.engine.pool.knobs import knobs_of
+from flametune.engine.pool.knobs import IN_SCHEDULER, knobs_of
 from flametune.engine.serve.options import Endpoint
 from flametune.engine.settings.knobs import KNOBS, Value
 from flametune.engine.settings.overrides import override
@@ -228,4 +228,6 @@ def _require_knobs(settings: Settings, overrides: Overrides, where: str) -> None
     for name in (key.removeprefix("tuning.") for key in overrides):
         if name in KNOBS and name not in knobs_of(settings.pool):
             hint = f"; set pool.{KNOBS[name].limit}" if KNOBS[name].limit else ""
+            if settings.pool.backend == "http" and name in IN_SCHEDULER:
+                hint = " unless pool.scheduler is true"
             raise InputError(f"{where}: back end {settings.pool.backend} has no knob {name}{hint}.")
