@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from typing import NamedTuple
 
 from sortedcontainers import SortedList
 
@@ -14,9 +13,8 @@ LATE_HANDICAP = 16
 FIRST_LATE_ENTRY = (True, 0.0, 0)
 
 
-class Offer(NamedTuple):
-    price: float
-    number: int
+# A request's price and its number.
+Offer = tuple[float, int]
 
 
 class Backlog:
@@ -55,7 +53,8 @@ class Backlog:
 
     def cheapest(self) -> Ticket:
         """The request with the least work that no shard has cached."""
-        return self._tickets[self._offers[0].number]
+        _, number = self._offers[0]
+        return self._tickets[number]
 
     def mark_late(self, arrived_before: float) -> None:
         """Just the requests that arrived before this time are late."""
@@ -91,7 +90,8 @@ class Backlog:
         entry = (late, ticket.blocks, ticket.number)
         for node in (*ticket.node.path(), self._root):
             node.waiting.remove(entry)
-            if (standing := self._offered.get(node)) and standing.number == ticket.number:
+            _, offered_number = self._offered.get(node, (0, None))
+            if offered_number == ticket.number:
                 self.refresh(node)
 
 
@@ -104,4 +104,4 @@ def _best_offer(node: Node) -> Offer:
 
 def _offer(node: Node, index: int) -> Offer:
     late, blocks, number = node.waiting[index]
-    return Offer((blocks - node.end) * (LATE_HANDICAP if late else 1), number)
+    return (blocks - node.end) * (LATE_HANDICAP if late else 1), number

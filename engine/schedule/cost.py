@@ -58,7 +58,8 @@ class Cost:
 
     def prefill(self, start: float, end: float) -> float:
         """Computing blocks `start` to `end` of a prompt."""
-        start, end = self.tokens(start), self.tokens(end)
+        per_block = self._tokens_per_block.value
+        start, end = start * per_block, end * per_block
         return (end - start) * (1 + self.attend * (start + end) / 2)
 
     def decode(self, ticket: Ticket) -> float:

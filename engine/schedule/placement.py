@@ -1,5 +1,6 @@
 """Chooses the shard for a request, by each shard's load and by what its cache would save."""
 
+import math
 from dataclasses import dataclass
 
 from flametune.engine.schedule.backlog import Backlog
@@ -98,12 +99,15 @@ class Placement:
             self._loads[shard] = self._loads[shard] + change if self._work[shard] else 0.0
 
     def _cheapest(self, ticket: Ticket, loads: dict[int, float]) -> int:
-        best = min(loads, key=loads.__getitem__)
-        lowest = loads[best]
+        holder, lowest = -1, math.inf
         for shard, saved in self._savings(ticket, loads).items():
             if (price := loads[shard] - RECOMPUTE_PRICE * saved) < lowest:
-                best, lowest = shard, price
-        return best
+                holder, lowest = shard, price
+        # No load is below zero, so such a price wins without a look at every shard.
+        if lowest < 0:
+            return holder
+        least_loaded = min(loads, key=loads.__getitem__)
+        return holder if lowest < loads[least_loaded] else least_loaded
 
     def _follow_prefix(self, ticket: Ticket, loads: dict[int, float]) -> int:
         if savings := self._savings(ticket, loads):
