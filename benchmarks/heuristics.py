@@ -1,4 +1,7 @@
-"""What each scheduling heuristic is worth: the same traffic in virtual time, with that one switched off."""
+"""What each scheduling heuristic is worth: the same traffic in virtual time, with that one switched off.
+
+The variables SEEDS (a count) and WORKLOADS (names, with semicolons between) narrow or widen a run.
+"""
 
 import contextlib
 import functools
@@ -90,7 +93,7 @@ class Trial:
 
 async def heuristics() -> None:
     """Each figure is a geometric mean over the seeds; above 1, the scheduler as it is does better."""
-    for name in os.environ["WORKLOADS"].split(",") if "WORKLOADS" in os.environ else WORKLOADS:
+    for name in os.environ["WORKLOADS"].split(";") if "WORKLOADS" in os.environ else WORKLOADS:
         for shards in SHARDS:
             trials = [make_trial(name, shards, seed) for seed in SEEDS]
             whole = [trial.play_without({}) for trial in trials]
