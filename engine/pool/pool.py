@@ -28,6 +28,7 @@ TRIES = 4
 FIRST_RETRY_S = 0.25
 LONGEST_RETRY_S = 4
 RESET_TRIES = 50
+REMINDER_S = 1
 # For a server that does not tell the size of its cache.
 ASSUMED_KV_TOKENS = 1_000_000
 
@@ -50,6 +51,7 @@ class Pool:
         self._delayed: dict[Flight, asyncio.TimerHandle] = {}
         self._numbers = itertools.count(1)
         self._dispatching = False
+        self._reminder: asyncio.TimerHandle | None = None
 
     @property
     def shards(self) -> list[Shard]:
@@ -154,7 +156,9 @@ class Pool:
         sizes = [size for size in (self._offer.kv_tokens, ready.kv_tokens) if size]
         self._offer = Ready(card=ready.card, kv_tokens=min(sizes, default=None))
         shard.tune()
-        self.policy.shard_up(shard.index, ready.kv_tokens or ASSUMED_KV_TOKENS)
+        self.policy.shard_up(
+            shard.index, ready.kv_tokens or ASSUMED_KV_TOKENS, ready.block_tokens or self.plan.kv_block
+        )
         self._dispatch_soon()
 
     def shard_down(self, index: int) -> None:
@@ -232,6 +236,13 @@ class Pool:
         except Exception as error:  # The loop would only log it, and every caller would wait for good.
             self._fail(RunError(f"Internal error: {first_line(error)}."))
             raise
+        if self.policy.waiting and not self._reminder:
+            self._reminder = asyncio.get_running_loop().call_later(REMINDER_S, self._remind)
+
+    def _remind(self) -> None:
+        """Time alone can make a waiting request due."""
+        self._reminder = None
+        self._dispatch_soon()
 
     async def _call(self, action: Action) -> bool:
         answers = await asyncio.gather(*(supervisor.call(action) for supervisor in self._supervisors))

@@ -34,6 +34,7 @@ def describe(config: VllmConfig, card: str | None) -> Ready:
     return Ready(
         card=card,
         kv_tokens=config.cache_config.kv_cache_size_tokens,
+        block_tokens=config.cache_config.block_size,
         limits={"token_budget_limit": steps.max_num_batched_tokens, "max_seqs_limit": steps.max_num_seqs},
         ranges={"token_budget": (dials.least_token_budget, dials.most_token_budget), "max_seqs": (1, dials.most_seqs)},
     )

@@ -82,6 +82,7 @@ class Ready(Message):
 
     card: str | None = None
     kv_tokens: int | None = None
+    block_tokens: int | None = None
     limits: dict[str, int] = field(default_factory=dict)
     # The lowest and the highest value that the engine can run a knob at.
     ranges: dict[str, tuple[int, int]] = field(default_factory=dict)
