@@ -185,7 +185,7 @@ def _shards_on(gpus_by_node: Sequence[int], pool: PoolSettings) -> int:
             f"pool.vllm.tensor_parallel_size = {pool.cards} does not divide the {uneven[0]} GPUs of a node; "
             "change it, or set pool.shards to leave some unused."
         )
-    if (wanted := pool.shards or max(room, 1)) > room:
+    if (wanted := pool.shards or room or max(REFERENCE_CARDS // pool.cards, 1)) > room:
         raise InputError(
             f"The pool needs {wanted * pool.cards} GPUs, but back end {pool.backend} has {sum(gpus_by_node)} to use; "
             "lower pool.shards, or set pool.device=emulated."
