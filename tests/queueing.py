@@ -50,6 +50,7 @@ class QueuePool:
             tokenizer="",
             kv_block=16,
             model="",
+            warnings=[],
             vocabulary=50_000,
             settings=SimpleNamespace(vllm={}),
         )

@@ -43,8 +43,8 @@ class Pools:
                 return plan
         schedules(settings.pool)  # It refuses a scheduler that the back end cannot have.
         plan = await asyncio.to_thread(backend(settings.pool.backend).plan, settings.pool)
-        if settings.pool.model not in (None, plan.name):
-            self._tell(Noted(f"The servers have {plan.name}, so that is measured, and not pool.model.", problem=True))
+        for warning in plan.warnings:
+            self._tell(Noted(warning, problem=True))
         self._plans.append(plan)
         return plan
 

@@ -23,6 +23,7 @@ def publish(
         skipped=skipped,
         embedded=pool.backend.embedded,
     )
+    summary.warnings += pool.plan.warnings
     if tally.failed:
         rig.tell(Noted(f"{tally.failed:,} requests failed.", problem=True, detail=tally.error))
     rig.stream.tick(pool)

@@ -97,6 +97,12 @@ class Plan:
         return {"emulated": self.settings.profile.upper(), "cpu": "CPU", "gpu": "GPU"}.get(self.device, "server")
 
     @property
+    def warnings(self) -> list[str]:
+        if self.settings.model in (None, self.name):
+            return []
+        return [f"The servers have {self.name}, so that is measured, and not pool.model."]
+
+    @property
     def vocabulary(self) -> int:
         return self.shape.vocabulary if self.shape else 2**31
 

@@ -75,7 +75,8 @@ async def test_a_server_that_reports_only_hits_keeps_its_reuse_figure():
 async def test_another_model_than_the_one_asked_for_is_named():
     events = []
     async with StandInServer(models=["some/other"]) as server:
-        await run(server, model=SMALL_MODEL, listener=events.append)
+        summary = await run(server, model=SMALL_MODEL, listener=events.append)
+    assert "some/other" in summary.warnings[0]
     assert any("some/other" in event.text for event in events if isinstance(event, Noted) and event.problem)
     assert {event.model for event in events if isinstance(event, Planned)} == {"some/other"}
 

@@ -1,5 +1,6 @@
 """The dashboard in a real terminal, and how the program ends."""
 
+import json
 import os
 import re
 import shlex
@@ -99,6 +100,17 @@ def test_a_session_from_the_first_burst_to_quitting(terminal, tmp_path):
     replay.see(r"replay (\d+:\d+)/\1 end")
     replay.press("Space", "Home")
     replay.see("replay 0:00/.* paused")
+
+
+def test_a_user_s_file_runs_on_two_shards_of_two_cards(terminal, tmp_path):
+    rows = (json.dumps({"prompt": f"document {n % 4} " * 1000 + f"question {n}", "max_tokens": 8}) for n in range(16))
+    (tmp_path / "mine.jsonl").write_text("\n".join(rows))
+    layout = sets(device="emulated", shards=2, file="mine.jsonl", **{"pool.vllm.tensor_parallel_size": 2})
+    screen = terminal((160, 48), *layout)
+    screen.see(r"(?s)EMULATED  2 × 2 B200.*req/s +baseline.*16 requests in")
+    screen.see(r"(?s)318 GiB.*card 0.*159 GiB.*card 1.*159 GiB.*318 GiB.*card 0.*card 1")
+    screen.tmux("resize-window", "-x", 80, "-y", 24)
+    screen.see(r"cards (\d+% 159 GiB.*){4}")
 
 
 @pytest.mark.parametrize("ending", ["sigkill", "closed terminal", "ctrl-c"])

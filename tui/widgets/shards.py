@@ -24,10 +24,12 @@ class Shards(View):
         self.border_subtitle = f"{tick.backlog:,} waiting in the pool" if tick else ""
         room = FEW_ROWS if self.screen.has_class("-short") else ROWS
         cards = [card for reading in readings for card in reading.cards]
-        cards_fit = len(cards) <= room
-        lines = _cells(readings, stages, width) if count > room else _rows(readings, stages, width, cards_fit)
-        if not cards_fit:
-            lines.append(_card_line(cards, width))
+        cards_fit = not cards or count + len(cards) <= room
+        # Cards that share a line take the place of one row.
+        if count + (not cards_fit) > room:
+            lines = _cells(readings, stages, width, cards)
+        else:
+            lines = _rows(readings, stages, width, cards_fit) + ([] if cards_fit else [_card_line(cards, width)])
         if len(lines) != height:
             self.styles.height = len(lines) + self.styles.gutter.height
         return lines
@@ -80,9 +82,12 @@ def _level(value: float | None) -> str:
     return "?" if value is None else LEVELS[min(int(value * 8), 7)]
 
 
-def _cells(readings: list[Reading], stages: list[Staged], width: int) -> list[Text]:
+def _cells(readings: list[Reading], stages: list[Staged], width: int, cards: list[CardReading]) -> list[Text]:
     room, lines = max(width - 6, 1), []
     for label, name, colour in GAUGES[1:] if width < 100 else GAUGES:
+        if name == "gpu" and cards:
+            lines.append(_card_line(cards, width))
+            continue
         for start in range(0, len(readings), room):
             line = Text.assemble((f"{label:<6}", FAINT))
             for one, stage in zip(readings[start : start + room], stages[start : start + room], strict=True):
