@@ -175,3 +175,19 @@ async def test_the_scheduler_runs_over_servers_only_when_asked(tmp_path):
 async def test_the_reference_never_uses_the_scheduler():
     with pytest.raises(InputError, match="standalone never uses flametune's scheduler"):
         await api.run(api.load_preset("reuse", {"backend": "standalone", "scheduler": True}))
+
+
+async def test_on_cards_each_workload_is_first_run_as_a_discarded_burst_of_its_own_shapes():
+    async with StandInServer() as server, api.open_pool(preset(server, device="gpu", documents=20)) as pool:
+        hang_s = set()
+
+        async def note_patience(request, body):
+            hang_s.add(pool.rig.pool.hang_s)
+
+        server.answer = note_patience
+        server.requests.clear()
+        assert (await pool.burst()).completed == 40
+        assert [body["max_tokens"] for _, body in server.requests] == [48] * 80
+        assert hang_s == {3600, 60}
+        await pool.burst()
+        assert len(server.requests) == 120
