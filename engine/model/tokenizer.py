@@ -8,6 +8,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -23,6 +24,8 @@ if TYPE_CHECKING:
 T = TypeVar("T")
 Tokens = NDArray[np.int32]
 
+# The chat template where SmolLM2's tokenizer stands in for Llama's.
+STAND_IN_TEMPLATE = str(Path(__file__).with_name("stand_in.jinja"))
 PIECE_CHARS = 1024
 CACHE_BYTES = 96 * 2**20
 # Where a text may be cut: before a space between letters, and before a CJK stop after a CJK letter.
@@ -41,10 +44,13 @@ class Text(NamedTuple):
 class Chat(NamedTuple):
     messages: list[dict[str, Any]]
     tools: list[dict[str, Any]] | None = None
+    # The request's own options for the template, such as `chat_template_kwargs`.
+    options: dict[str, Any] | None = None
 
     def body(self) -> dict[str, Any]:
         """Its fields in a request. With no choice of tool, a server needs no parser for them."""
-        return {"messages": self.messages, **({"tools": self.tools, "tool_choice": "none"} if self.tools else {})}
+        tools = {"tools": self.tools, "tool_choice": "none"} if self.tools else {}
+        return {"messages": self.messages, **tools, **(self.options or {})}
 
 
 Prompt = str | Tokens | Chat

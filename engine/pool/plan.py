@@ -11,7 +11,7 @@ from flametune.engine.devices.plugin.profiles import PROFILES, Profile
 from flametune.engine.errors import InputError
 from flametune.engine.model.reading import read_model
 from flametune.engine.model.shape import GIB, KV_BLOCK, LLAMA, LLAMA_8B, LLAMA_SHAPE, SMALL_MODEL, Shape
-from flametune.engine.model.tokenizer import Tokenizer
+from flametune.engine.model.tokenizer import STAND_IN_TEMPLATE, Tokenizer
 from flametune.engine.settings.knobs import KNOBS
 from flametune.engine.settings.schema import PoolSettings, Settings
 from flametune.engine.wire.messages import Launch
@@ -138,6 +138,7 @@ class Plan:
         pool = self.settings
         options = {
             "tokenizer": self.tokenizer if self.tokenizer != self.model else None,
+            "chat_template": STAND_IN_TEMPLATE if (self.model, self.tokenizer) == (LLAMA_SHAPE, SMALL_MODEL) else None,
             "served_model_name": self.name if self.name != self.model else None,
             "max_model_len": self.context,
             "kv_cache_memory_bytes": pool.kv_gib and int(pool.kv_gib * GIB / self.cards),
