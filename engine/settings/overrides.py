@@ -13,13 +13,14 @@ from msgspec import inspect, structs
 
 from flametune.engine.errors import InputError, nearest
 from flametune.engine.settings.knobs import KNOBS
-from flametune.engine.settings.schema import MAX_REQUESTS, Settings
+from flametune.engine.settings.schema import MAX_REQUESTS, FieldPaths, Settings
 
 FIELDS: dict[str, Any] = {
     f"{section.name}.{field.name}": field.type
     for section in structs.fields(Settings)
     for field in structs.fields(section.type)
 }
+FIELD_PATH = "workload.fields."
 PATHS = ("workload.file", "workload.questions_file")
 FOLDERS_OR_NAMES = ("pool.model", "pool.tokenizer")
 SWITCHES = {"true": True, "on": True, "yes": True, "false": False, "off": False, "no": False}
@@ -76,6 +77,10 @@ def override(settings: Settings, overrides: Mapping[str, Any], where: str = "--s
         key = _full_key(given, where)
         if key.startswith("pool.vllm."):
             key, value = "pool.vllm", {key.removeprefix("pool.vllm."): value}
+        if key.startswith(FIELD_PATH):
+            key, value = "workload.fields", settings.workload.fields.named() | {key.removeprefix(FIELD_PATH): value}
+        if key == "workload.fields":
+            value = _field_paths(value, where)
         try:
             value = msgspec.convert(value, FIELDS[key])
         except msgspec.ValidationError:
@@ -97,14 +102,25 @@ def override(settings: Settings, overrides: Mapping[str, Any], where: str = "--s
     return settings
 
 
+def _field_paths(table: Any, where: str) -> Any:
+    """Name a wrong key here, where the nearest right one is known."""
+    known = FieldPaths.__struct_fields__
+    for name in table if isinstance(table, dict) else ():
+        if name not in known:
+            raise InputError(f"{where}: unknown key {FIELD_PATH}{name}; the nearest is {nearest(name, known)}.")
+    return {} if table is None else table
+
+
 def _engine_argument(given: str) -> str:
     name = given.lstrip("-").replace("-", "_")
     return SHORT_NAMES.get(name, name)
 
 
 def _full_key(key: str, where: str) -> str:
-    if key in FIELDS or key.startswith("pool.vllm."):
+    if key in FIELDS or key.startswith(("pool.vllm.", FIELD_PATH)):
         return key
+    if key.startswith("fields."):
+        return f"workload.{key}"
     if matches := [full for full in FIELDS if full.endswith(f".{key}")]:
         return matches[0]
     by_name = {full.partition(".")[2]: full for full in FIELDS}
@@ -128,7 +144,8 @@ def _typed(key: str, text: str) -> Any:
         return SWITCHES.get(text.lower(), text)
     if isinstance(kind, inspect.VarTupleType) and not text.startswith("["):
         return text.split(",")
-    if isinstance(kind, inspect.StrType | inspect.LiteralType) and text[0] not in "\"'":
+    is_text = isinstance(kind, inspect.StrType | inspect.LiteralType) or key.startswith(FIELD_PATH)
+    if is_text and text[0] not in "\"'":
         return text
     try:
         return tomllib.loads(f"value = {text}")["value"]
@@ -151,6 +168,8 @@ def _expected(key: str, value: object) -> str:
             return "must be text in quotes"
         case inspect.DictType():
             return "must be a table"
+        case inspect.StructType():
+            return 'must be a table of paths in quotes, such as { messages = "request.messages" }'
     return "must be a list of texts in quotes"
 
 

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import Meta, Struct, field
+from msgspec import Meta, Struct, field, structs
 
 from flametune.engine.settings.knobs import Tuning
 
@@ -44,6 +44,28 @@ class PoolSettings(Section, frozen=True):
         return int(self.vllm.get("tensor_parallel_size", 1))
 
 
+class FieldPaths(Section, frozen=True, omit_defaults=True):
+    """Where a file's rows keep each part of a request, as dotted paths."""
+
+    messages: str | None = None
+    prompt: str | None = None
+    conversation: str | None = None
+    system: str | None = None
+    tools: str | None = None
+    max_tokens: str | None = None
+    reply: str | None = None
+    timestamp: str | None = None
+    session: str | None = None
+    delay: str | None = None
+    id: str | None = None
+    cache_salt: str | None = None
+    input_length: str | None = None
+    hash_ids: str | None = None
+
+    def named(self) -> dict[str, str]:
+        return {name: path for name, path in structs.asdict(self).items() if path}
+
+
 class WorkloadSettings(Section, frozen=True):
     documents: Count = 64
     questions: Count = 4
@@ -60,6 +82,9 @@ class WorkloadSettings(Section, frozen=True):
     seed: Annotated[int, Meta(ge=0, le=2**63 - 1)] = 1
     file: str | None = None
     format: str | None = None
+    fields: FieldPaths = field(default_factory=FieldPaths)
+    ignore_fields: tuple[str, ...] = ()
+    time_unit: Literal["s", "ms"] | None = None
     questions_file: str | None = None
     dates: Literal["day-first", "month-first"] | None = None
     limit: Count | None = None
