@@ -8,7 +8,7 @@ from msgspec import ValidationError, msgpack
 
 from flametune.engine.errors import InputError, first_line
 from flametune.engine.model.tokenizer import Chat, Prompt, Text, Tokenizer
-from flametune.engine.workload.formats.prompts import checked_message
+from flametune.engine.workload.messages import chat_messages
 from flametune.engine.workload.records import RowError
 from flametune.engine.workload.request import Request
 from flametune.engine.workload.source import CHARS_PER_TOKEN
@@ -57,7 +57,7 @@ def _prompt(prompt: Any, vocabulary: int) -> Prompt:
         items = []
     if items and all(isinstance(item, dict) for item in items):
         try:
-            return Chat([checked_message(one) for one in _sendable("a message", items, list[dict[str, Any]])])
+            return Chat(chat_messages(_sendable("a message", items, list[dict[str, Any]])))
         except RowError as error:
             raise InputError(f"generate: {error}.") from None
     if not items or not all(isinstance(item, int | np.integer) for item in items):

@@ -5,29 +5,30 @@ from typing import Annotated, Any
 
 import msgspec
 
-from flametune.engine.workload.records import Record, RowError
+from flametune.engine.workload.fields import Row
+from flametune.engine.workload.records import RowError
 from flametune.engine.workload.request import Blocks, Request
-from flametune.engine.workload.values import Clock, count
 
 Ids = list[Annotated[int, msgspec.Meta(ge=-(2**63))]]
 
 
-def hashed_request(line: int, record: Record, block_size: int, clock: Clock) -> Request:
-    length, size = count(record, "input_length"), count(record, "block_size", default=block_size)
-    ids = _ids(record.get("hashids") or [])
-    if ids and not (size and length // size <= len(ids) <= -(-length // size)):
+def hashed_blocks(row: Row, usual_size: int) -> Blocks:
+    length, size = row.count("input_length"), row.count("block_size", usual_size)
+    ids = _ids(row.get("hash_ids") or [])
+    if not size:
+        raise RowError("block_size must be at least 1")
+    if ids and not length // size <= len(ids) <= -(-length // size):
         raise RowError(
             f"{len(ids)} hash_ids do not cover input_length {length} in blocks of {size}; "
             "set workload.format, or give each row its block_size"
         )
-    stamp = record.get("timestamp")
-    return Request(
-        str(line),
-        Blocks(length, ids, size),
-        max(count(record, "output_length"), 1),
-        ignore_eos=True,
-        at=None if stamp is None else clock.seconds(stamp),
-    )
+    return Blocks(length, ids, size)
+
+
+def traced_request(row: Row, prompt: Blocks, usual_output: int) -> Request:
+    role = "output_cap" if "output_cap" in row and "output_length" not in row else "output_length"
+    output = row.count(role, usual_output)
+    return Request(str(row.place.number), prompt, max(output, 1), ignore_eos=True)
 
 
 def _ids(given: Any) -> list[int]:

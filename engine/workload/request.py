@@ -8,6 +8,7 @@ from msgspec import Struct
 from numpy.typing import NDArray
 
 from flametune.engine.model.tokenizer import Prompt, Tokens
+from flametune.engine.workload.records import Place
 
 
 class Blocks(NamedTuple):
@@ -30,12 +31,14 @@ class Request(Struct, gc=False):
     # A turn of a conversation waits for the request whose `turn` is its `after`.
     turn: str | None = None
     after: str | None = None
-    # The recorded answer, whose length in tokens becomes `max_tokens`.
+    # And then for this long.
+    delay_s: float = 0
+    # The recorded answer, whose length in tokens becomes `max_tokens` unless that is less.
     reply: str | None = None
     # Only the standalone reference may look at these two: the prompt's document, and its length.
     document: int | None = None
     tokens: int = 0
-    line: int = 0
+    place: Place | None = None
 
     def made(self) -> Prompt:
         prompt = self.prompt() if callable(self.prompt) else self.prompt

@@ -15,9 +15,9 @@ from flametune.engine.model.shape import KV_BLOCK
 from flametune.engine.model.tokenizer import Chat, Text, Tokenizer, Tokens
 from flametune.engine.settings.schema import MAX_REQUESTS, WorkloadSettings
 from flametune.engine.workload.folder import read_folder
-from flametune.engine.workload.formats import read_file
 from flametune.engine.workload.generate import Generator
 from flametune.engine.workload.request import Blocks, Request, make_tokens
+from flametune.engine.workload.request_file import RequestFile
 from flametune.engine.workload.reuse import Reuse
 
 # No tokenizer makes a token of more characters on average, so longer text is skipped unread.
@@ -39,6 +39,8 @@ class Workload:
         self.settings, self._context, self._vocabulary, self._tokenizer = (settings, context, vocabulary, tokenizer)
         self._kv_block = kv_block
         self._generator = None if settings.file else Generator(settings, tokenizer())
+        is_file = settings.file and not Path(settings.file).is_dir()
+        self.file = RequestFile(Path(settings.file or ""), settings) if is_file else None
         self._reorder = settings.shuffle or (settings.shuffle is None and not settings.file)
         self.prefixes_known = False
         reuse = self._survey()
@@ -66,6 +68,8 @@ class Workload:
             if not length:
                 continue
             request.tokens, request.max_tokens = length, output
+            if times and not rate:
+                request.delay_s /= load.speed
             if isinstance(request.prompt, Blocks):
                 request.prompt = functools.partial(make_tokens, request.prompt, number, load.seed, self._alphabet)
             yield (times[number] - times[0]) / load.speed if times and not rate else due, request
@@ -84,7 +88,7 @@ class Workload:
             try:
                 prompt, output = self._measure(request)
             except (InputError, UnicodeEncodeError) as error:
-                place = f"{self.settings.file}, line {request.line}: " if request.line else ""
+                place = f"{self.settings.file}, {request.place}: " if request.place else ""
                 raise InputError(f"{place}{str(error).rstrip('.')}.") from None
             length = prompt.length if isinstance(prompt, Blocks) else len(prompt)
             fits = 0 < length <= self._context - output
@@ -97,13 +101,17 @@ class Workload:
                 reuse.add(prompt, request.salt)
         if not self.lengths:
             raise InputError(f"{self.settings.file or 'The workload'} holds no request (check workload.offset).")
+        if self.file:
+            self.file.check_named_fields()
         return reuse
 
     def _measure(self, request: Request) -> tuple[Tokens | Blocks, int]:
         if self.settings.arrival == "trace" and request.at is None:
             raise InputError('workload.arrival = "trace" needs a timestamp on every request')
         prompt = request.prompt() if callable(request.prompt) else request.prompt
-        output = request.max_tokens if request.reply is None else max(self._tokenizer().count([request.reply])[0], 1)
+        output = request.max_tokens
+        if request.reply is not None:
+            output = min(output, max(self._tokenizer().count([request.reply])[0], 1))
         text = self._tokenizer().prepare(prompt) if isinstance(prompt, str | Chat) else prompt
         if isinstance(text, Text):
             if not 0 < len(text.text) <= CHARS_PER_TOKEN * self._context:
@@ -116,7 +124,7 @@ class Workload:
 
     def _rows(self) -> Iterator[Request]:
         load, path = self.settings, Path(self.settings.file or "")
-        rows: Iterable[Request] = self._generator or (read_folder if path.is_dir() else read_file)(path, load)
+        rows: Iterable[Request] = self._generator or self.file or read_folder(path, load)
         if self._generator and self._reorder:
             # A slice of a generated workload is a sample of it, not its first few documents.
             yield from self._slice(_reordered(list(rows), self._shuffle))

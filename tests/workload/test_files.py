@@ -9,23 +9,12 @@ from hypothesis import strategies as st
 
 from flametune.engine.errors import InputError
 from flametune.engine.settings.schema import WorkloadSettings
-from flametune.engine.workload.formats import read_file
+from flametune.engine.workload.request_file import RequestFile
 from flametune.engine.workload.source import Workload
 
 AZURE = (
     "TIMESTAMP,ContextTokens,GeneratedTokens\n2023-11-16 23:59:58.2500000,4808,10\n2023-11-17 00:00:01.7500000,110,27\n"
 )
-
-
-@pytest.fixture
-def load(tmp_path, tokenizer):
-    def load(content, **settings):
-        if isinstance(content, list):
-            content = "".join(json.dumps(row) + "\n" for row in content)
-        (path := tmp_path / "traffic").write_bytes(content if isinstance(content, bytes) else content.encode())
-        return Workload(WorkloadSettings(file=str(path), **settings), 8192, 49_152, lambda: tokenizer)
-
-    return load
 
 
 def outline(workload):
@@ -95,9 +84,13 @@ def test_a_date_that_could_be_read_two_ways_is_not_guessed(load):
         ('{"prompt": "a", "temperature": "hot"}\n', "line 1: temperature"),
         ('{"prompt": [1, 49152]}\n', "line 1: token id 49152"),
         ('{"prompt": "a"}\n[1]\n', "line 2: each request must be a JSON object"),
-        ('[\n{"prompt": "a"},\n{"prompt": "\\ud800"}]', "line 3"),
+        ('[\n{"prompt": "a"},\n{"prompt": b}]', "line 3: not valid JSON"),
+        ('[{"prompt": "a"}, {"prompt": "b"}, {"prompt": 5}]', "line 1, row 3: prompt must be text"),
+        ("[" * 100_000, "line 1: the JSON is nested too deeply"),
         ('[\n{"prompt": "a"},\n', "closing"),
-        ('{"question": "a"}\n', "line 1: the fields question"),
+        ('{"app": 1, "q": {"s": "ab"}}', 'line 1: the fields app, q.s .*workload.fields = { prompt = "q.s" }'),
+        ("query;app\na;1\n", "line 1: the fields query, app .*workload.fields"),
+        (b"PAR1 and no more", "cannot be read as Parquet"),
         ('{"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}', "line 1: .*image"),
         ('{"url": "/v1/embeddings", "body": {"input": "a"}}', "line 1: url"),
         ('{"input_length": 2000, "output_length": 1, "hash_ids": [1]}', "line 1: 1 hash_ids do not cover"),
@@ -132,12 +125,12 @@ def test_prompts_come_back_unchanged_from_any_json_layout(prompts, layout, ascii
         (path := Path(folder, "x")).write_bytes(
             (json.dumps(rows, ensure_ascii=ascii_only) if layout == "array" else text).encode()
         )
-        assert [request.prompt for request in read_file(path, WorkloadSettings())] == prompts
+        assert [request.prompt for request in RequestFile(path, WorkloadSettings())] == prompts
 
 
 def test_a_json_array_may_stand_in_a_fence_among_comments(load):
     workload = load('# Exported\n```json\n[\n// first\n{"prompt": "# a"},\n{"prompt": "```"}\n]\n```')
-    assert [(request.line, request.prompt) for _, request in workload.arrivals()] == [(5, "# a"), (6, "```")]
+    assert [(request.place.line, request.prompt) for _, request in workload.arrivals()] == [(5, "# a"), (6, "```")]
 
 
 @pytest.mark.parametrize("end", ["\n", "\r\n", "\r"])

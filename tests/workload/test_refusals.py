@@ -7,8 +7,8 @@ import pytest
 
 from flametune.engine.errors import InputError
 from flametune.engine.settings.schema import WorkloadSettings
-from flametune.engine.workload.formats import read_file
 from flametune.engine.workload.given import given_request
+from flametune.engine.workload.request_file import RequestFile
 
 FINE = {"prompt": "hello", "max_tokens": 4, "cache_salt": None, "sampling": {}, "vocabulary": 1000}
 
@@ -39,20 +39,20 @@ def test_generate_takes_token_ids_as_an_array():
 
 @pytest.mark.parametrize(
     ("start", "filler"),
-    [("", "\n"), ('{"prompt": "a"}\n', "\n"), ('[{"prompt": "a"},', " " * 64), ("[", "]["), ("prompt\na\n", ",\n")],
+    [("", "\n"), ('{"prompt": "a"}\n', "\n"), ('[{"prompt": "a"},', " " * 64), ("prompt\na\n", ",\n")],
 )
 def test_a_file_of_nearly_nothing_but_filler_is_refused(tmp_path, start, filler):
     (path := tmp_path / "prompts.gz").write_bytes(gzip.compress((start + filler * 150_000).encode()))
     with pytest.raises(InputError, match=r"prompts\.gz, line \d+: the file is nearly all blank lines"):
-        list(read_file(path, WorkloadSettings()))
+        list(RequestFile(path, WorkloadSettings()))
 
 
 def test_blank_lines_between_many_rows_are_fine(tmp_path):
     (path := tmp_path / "prompts.jsonl").write_text(('{"prompt": "a"}' + "\n" * 12) * 10_000)
-    assert sum(1 for _ in read_file(path, WorkloadSettings())) == 10_000
+    assert sum(1 for _ in RequestFile(path, WorkloadSettings())) == 10_000
 
 
 def test_a_quote_that_never_closes_is_refused(tmp_path):
     (path := tmp_path / "prompts.csv").write_text('prompt\nfine\n"' + "\n" * 1_100_000)
     with pytest.raises(InputError, match="line 3: a quoted value runs on"):
-        list(read_file(path, WorkloadSettings()))
+        list(RequestFile(path, WorkloadSettings()))

@@ -1,25 +1,22 @@
 """Qwen-Bailian traces: times in seconds, blocks of 16 tokens, and turns that name their parent."""
 
+from collections.abc import Callable, Iterable
+
 from flametune.engine.settings.schema import WorkloadSettings
-from flametune.engine.workload.formats import Reader
-from flametune.engine.workload.hashes import hashed_request
-from flametune.engine.workload.records import Record
+from flametune.engine.workload.fields import Row
+from flametune.engine.workload.hashes import hashed_blocks, traced_request
 from flametune.engine.workload.request import Request
-from flametune.engine.workload.values import Clock
+from flametune.engine.workload.timeline import Timeline
 
 
-def matches(record: Record) -> bool:
-    return "inputlength" in record and "chatid" in record
+def reader(settings: WorkloadSettings) -> Callable[[Row], Iterable[Request]]:
+    timeline = Timeline(settings, usual_unit="s")
 
-
-def reader(settings: WorkloadSettings) -> Reader:
-    clock = Clock(settings.dates)
-
-    def read(line: int, record: Record) -> list[Request]:
-        request = hashed_request(line, record, 16, clock)
-        request.turn = request.id = str(record.get("chatid", line))
-        if (parent := str(record.get("parentchatid"))) not in ("-1", "None", request.turn):
-            request.after = parent
+    def read(row: Row) -> list[Request]:
+        request = timeline.place(traced_request(row, hashed_blocks(row, 16), settings.output_tokens), row)
+        request.turn = request.id = str(row.get("chat_id") if "chat_id" in row else request.id)
+        parent = str(row.get("parent_chat_id"))
+        request.after = None if parent in ("-1", "None", request.turn) else parent
         return [request]
 
     return read

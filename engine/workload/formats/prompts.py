@@ -1,97 +1,109 @@
-"""Prompts, token ids or chat messages, alone or as the bodies of an OpenAI batch file."""
+"""Prompts, token ids or chat messages: alone, as request bodies, or in a gateway's log."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable
 from typing import Annotated, Any
 
-import msgspec
 import numpy as np
 from msgspec import Meta
 
-from flametune.engine.model.tokenizer import Chat, Prompt
+from flametune.engine.model.tokenizer import Prompt
 from flametune.engine.settings.schema import WorkloadSettings
-from flametune.engine.workload.formats import Reader
-from flametune.engine.workload.records import Record, RowError, field_name
+from flametune.engine.workload.bodies import chat_of, needs_chat, request_of, text_prompt
+from flametune.engine.workload.conversations import Conversations
+from flametune.engine.workload.fields import Row, decoded
+from flametune.engine.workload.histories import TextHistories
+from flametune.engine.workload.messages import chat_messages, plain_text
+from flametune.engine.workload.records import Record, RowError
 from flametune.engine.workload.request import Request
-from flametune.engine.workload.values import Clock, count, pick
+from flametune.engine.workload.timeline import Timeline, session_of
 
-PROMPTS = ("prompt", "messages", "prompt_token_ids", "token_ids", "input_ids", "text_input", "text")
-OUTPUTS = ("max_tokens", "max_completion_tokens", "output_tokens", "output_length", "output_tokens_count")
-SAMPLING: dict[str, Any] = {
-    "temperature": Annotated[float, Meta(ge=0)],
-    "top_p": Annotated[float, Meta(gt=0, le=1)],
-    "top_k": Annotated[int, Meta(ge=-1, lt=2**31)],
-    "min_p": Annotated[float, Meta(ge=0, le=1)],
-    "seed": Annotated[int, Meta(ge=-(2**63), le=2**63 - 1)],
-    "stop": str | list[str],
-    "min_tokens": Annotated[int, Meta(ge=0, lt=2**31)],
-    "presence_penalty": Annotated[float, Meta(ge=-2, le=2)],
-    "frequency_penalty": Annotated[float, Meta(ge=-2, le=2)],
-    "repetition_penalty": Annotated[float, Meta(gt=0)],
-}
+PROMPT_ROLES = ("messages", "prompt", "token_ids", "text", "input")
+# Langfuse's observations that are no call to a model.
+NOT_CALLS = ("SPAN", "EVENT", "AGENT", "TOOL", "CHAIN", "RETRIEVER", "EVALUATOR", "GUARDRAIL", "EMBEDDING")
+# How the URLs of routes that generate text end, and LiteLLM's names for them.
+GENERATING = ("completions", "completion", "messages", "responses")
 Ids = list[Annotated[int, Meta(ge=0, lt=2**31)]]
 
 
-def matches(record: Record) -> bool:
-    return any(field_name(name) in record for name in (*PROMPTS, "body"))
+def reader(settings: WorkloadSettings) -> Callable[[Row], Iterable[Request]]:
+    timeline, histories = Timeline(settings), TextHistories(settings.output_tokens)
+    conversations = Conversations(timeline, settings.output_tokens)
 
-
-def reader(settings: WorkloadSettings) -> Reader:
-    clock = Clock(settings.dates, unit_s=0.001)
-
-    def read(line: int, record: Record) -> Iterator[Request]:
-        if isinstance(body := record.get("body"), dict):
-            if not str(record.get("url", "completions")).rstrip("/").endswith("completions"):
-                raise RowError(f"url {record['url']!r:.60} is not a completions route")
-            record = record | {field_name(name): value for name, value in body.items()}
-        if count(record, "n", default=1) != 1:
-            raise RowError("n must be 1; repeat the row instead")
-        if not (max_tokens := count(record, *OUTPUTS, default=settings.output_tokens)):
-            raise RowError("max_tokens must be at least 1")
-        name, stamp = pick(record, "id", "custom_id"), record.get("timestamp")
-        yield Request(
-            str(line if name is None else name),
-            _prompt(record),
-            max_tokens,
-            ignore_eos=bool(_typed(record, "ignore_eos", bool)),
-            sampling={key: v for key, kind in SAMPLING.items() if (v := _typed(record, key, kind)) is not None} or None,
-            salt=_typed(record, "cache_salt", str) or None,
-            at=clock.seconds(stamp) if settings.arrival == "trace" and stamp is not None else None,
-        )
+    def read(row: Row) -> Iterable[Request]:
+        if not _reached_a_model(row):
+            return []
+        role = _prompt_role(row)
+        messages = _messages(row, role)
+        if messages and _is_whole_conversation(row, messages):
+            return conversations.requests(row, messages)
+        if role == "text" and (session := session_of(row)):
+            request = histories.request(session, row, plain_text(row.get(role)))
+        else:
+            prompt = chat_of(row, messages) if messages else _plain_prompt(row, role)
+            request = request_of(row, prompt, settings.output_tokens)
+        return [timeline.place(request, row)]
 
     return read
 
 
-def _typed(record: Record, name: str, kind: Any) -> Any:
-    value = pick(record, name)
-    try:
-        return None if value is None else msgspec.convert(value, kind, strict=False)
-    except msgspec.ValidationError as error:
-        raise RowError(f"{name} is wrong: {error}") from None
+def _reached_a_model(row: Row) -> bool:
+    if row.peek("observation") in NOT_CALLS:
+        row.get("observation")
+        return False
+    route = str(row.peek("route")).partition("?")[0].rstrip("/")
+    # A data set's `url` is where its text came from.
+    is_route = "route" in row and ("://" not in route or "/v1/" in route)
+    if is_route and not route.endswith(GENERATING):
+        raise RowError(f"{row.name('route')} {route!r:.60} is not a completions route")
+    return str(row.get("cache_hit")).lower() != "true"
 
 
-def _prompt(record: Record) -> Prompt:
-    name = next((name for name in PROMPTS if pick(record, name) is not None), None)
-    if name is None:
-        raise RowError("prompt is missing")
-    value = pick(record, name)
-    if name == "messages" or (isinstance(value, list) and value and isinstance(value[0], dict)):
-        messages = [checked_message(message) for message in _typed(record, name, list[dict[str, Any]])]
-        return Chat(messages, _typed(record, "tools", list[dict[str, Any]]) or None) if messages else ""
-    if isinstance(value, str) and not name.endswith("ids"):
-        return value
+def _prompt_role(row: Row) -> str:
+    if row.peek("history") or row.peek("context"):
+        _refuse_loose_text(row)
+    for role in PROMPT_ROLES:
+        if role in row:
+            return role
+    raise RowError("prompt is missing")
+
+
+def _refuse_loose_text(row: Row) -> None:
+    """Beside a whole prompt, these may or may not be part of it already."""
+    for role in ("history", "context"):
+        if row.peek(role) and isinstance(row.peek(role), str | list):
+            name = row.name(role)
+            raise RowError(f'{name} may belong in the prompt; put it there, or add "{name}" to workload.ignore_fields')
+
+
+def _messages(row: Row, role: str) -> list[Record] | None:
+    value = decoded(row.peek(role)) if role in ("messages", "input") else row.peek(role)
+    if isinstance(value, list) and value and isinstance(value[0], dict):
+        return chat_messages(row.typed(role, list[dict[str, Any]]))
+    if role == "messages" and isinstance(value, str) and value.lstrip().startswith("[{"):
+        raise RowError(f"{row.name(role)} is not valid JSON")
+    return None
+
+
+def _is_whole_conversation(row: Row, messages: list[Record]) -> bool:
+    """Messages that end with the answer, as in a training set, and not a request that starts the answer off."""
+    if messages[-1]["role"] != "assistant" or "reply" in row or row.typed("continue_final_message", bool):
+        return False
+    if "output_length" in row:
+        raise RowError(
+            f"the messages end with an answer, which {row.name('output_length')} may count or follow; "
+            "add it to workload.ignore_fields to replay every answer, or name the row's own in workload.fields.reply"
+        )
+    return True
+
+
+def _plain_prompt(row: Row, role: str) -> Prompt:
+    value = decoded(row.get(role)) if role == "token_ids" else row.get(role)
     if isinstance(value, list) and len(value) == 1 and isinstance(value[0], str):
-        return value[0]
+        value = value[0]
+    if isinstance(value, str) and role != "token_ids":
+        return text_prompt(row, value)
     if not isinstance(value, list):
-        raise RowError(f"{name} must be text or a list of token ids")
-    return np.array(_typed(record, name, Ids), np.int32)
-
-
-def checked_message(message: dict[str, Any]) -> dict[str, Any]:
-    message = {name.lower(): value for name, value in message.items()}
-    content = message.get("content")
-    if not isinstance(message.get("role"), str) or not (isinstance(content, str | list) or message.get("tool_calls")):
-        raise RowError("each message needs a role and content")
-    for part in content if isinstance(content, list) else ():
-        if not isinstance(part.get("text") if isinstance(part, dict) else part, str):
-            raise RowError("a message holds an image or another part that is not text, which flametune cannot send")
-    return message | {"role": message["role"].strip().lower()}
+        raise RowError(f"{row.name(role)} must be text, a list of messages or a list of token ids")
+    if value and needs_chat(row):
+        raise RowError("token ids cannot take system text, tools or template options; use workload.ignore_fields")
+    return np.array(row.typed(role, Ids), np.int32)
