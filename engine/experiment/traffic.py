@@ -2,6 +2,7 @@
 
 import asyncio
 import itertools
+from collections import OrderedDict
 from collections.abc import Callable, Iterator
 
 from flametune.engine import clock
@@ -14,6 +15,8 @@ from flametune.engine.workload.request import Request
 BREATH_S = 0.002
 # A large burst is handed over in slices, so that the engines start on the first while the rest follow.
 BURST_SLICE = 512
+# A turn whose end is forgotten ended so long ago that any delay after it is over.
+REMEMBERED_ENDS = 2**16
 
 
 class Traffic:
@@ -22,6 +25,9 @@ class Traffic:
         self._flying: set[Flight] = set()
         # For each turn that has not ended, the turns that wait for it.
         self._followers: dict[str, list[Request]] = {}
+        self._ends: OrderedDict[str, float] = OrderedDict()
+        # Turns that are sitting out their delay. They count as open.
+        self._delayed: set[asyncio.Task[None]] = set()
         self._changed = asyncio.Event()
         self._error: Exception | None = None
 
@@ -41,9 +47,7 @@ class Traffic:
             due = clock.now() if self._pool.failure else began + offset
             if due > clock.now() or clock.now() - breathed > BREATH_S:
                 await asyncio.sleep(0)
-                # The loop's timers count whole milliseconds, and may fire a little early.
-                while (wait := due - clock.now()) > 0:
-                    await asyncio.sleep(max(wait, 0.001))
+                await _sleep_until(due)
                 breathed = clock.now()
             if self._error:
                 raise self._error
@@ -61,12 +65,16 @@ class Traffic:
         await self._drain(0)
 
     def abort(self) -> None:
+        self._followers.clear()
         for flight in self._flying:
             self._pool.abort(flight)
         self._flying.clear()
+        for task in self._delayed:
+            task.cancel()
+        self._delayed.clear()
 
     async def _drain(self, down_to: int) -> None:
-        while len(self._flying) > down_to and not self._error:
+        while len(self._flying) + len(self._delayed) > down_to and not self._error:
             self._changed.clear()
             await self._changed.wait()
         if self._error:
@@ -77,9 +85,27 @@ class Traffic:
         if request.turn is not None:
             self._followers.setdefault(request.turn, [])
         if waits_with is None:
-            self._send(request, due)
+            self._release(request, due)
         else:
             waits_with.append(request)
+
+    def _release(self, request: Request, due: float) -> None:
+        """Send it, as soon as its delay after the turn before is over."""
+        ended = self._ends.get(request.after or "")
+        if request.delay_s and ended is not None and not self._pool.failure:
+            due = max(due, ended + request.delay_s)
+            self._delayed.add(asyncio.create_task(self._send_when_due(request, due)))
+        else:
+            self._send(request, due)
+
+    async def _send_when_due(self, request: Request, due: float) -> None:
+        await _sleep_until(due)
+        self._delayed -= {asyncio.current_task()}
+        try:
+            self._send(request, due)
+        except Exception as error:
+            self._error = self._error or error
+        self._changed.set()
 
     def _send(self, request: Request, due: float) -> None:
         flight = Flight(request, Outcome(due), self._done)
@@ -94,9 +120,18 @@ class Traffic:
             # The pool is the caller here. The error belongs to whoever started the traffic.
             self._error = self._error or error
         if flight.request.turn is not None:
+            self._ends[flight.request.turn] = flight.outcome.ended
+            if len(self._ends) > REMEMBERED_ENDS:
+                self._ends.popitem(last=False)
             for follower in self._followers.pop(flight.request.turn, []):
-                self._send(follower, flight.outcome.ended)
+                self._release(follower, flight.outcome.ended)
         self._changed.set()
+
+
+async def _sleep_until(due: float) -> None:
+    # The loop's timers count whole milliseconds, and may fire a little early.
+    while (wait := due - clock.now()) > 0:
+        await asyncio.sleep(max(wait, 0.001))
 
 
 def make_ahead(arrivals: Iterator[tuple[float, Request]], count: int | None) -> list[tuple[float, Request]]:
