@@ -200,7 +200,19 @@ def of_inspection(found: Inspection) -> Report:
         lengths("output", found.output_lengths),
     ]
     records = [{"kv_gib": gib, "reuse": reuse} for gib, reuse in found.curve]
-    return Report(found, records, [facts, spreads], found.advice)
+    tables = [facts, spreads]
+    if found.fields_taken:
+        tables.append([["field", "taken for"], *map(list, found.fields_taken.items())])
+    return Report(found, records, tables, [*_of_file(found), *found.advice])
+
+
+def _of_file(found: Inspection) -> list[str]:
+    if not found.format:
+        return []
+    sentences = [f"Read as {found.format}. Fields left: {', '.join(found.fields_left) or 'none'}."]
+    if found.rows_without_request:
+        sentences.append(f"{found.rows_without_request:,} rows hold no request to a model.")
+    return sentences
 
 
 def _interval(ends: tuple[float, float] | None) -> str:

@@ -58,6 +58,9 @@ def inspect_workload(settings: Settings) -> Inspection:
         pool_reuse=reuse_at(pool_gib),
         curve=[(round(float(size), 3), reuse_at(size)) for size in sizes],
     )
+    if file := load.file:
+        found.format, found.rows_without_request = file.format, file.rows_without_request
+        found.fields_taken, found.fields_left = file.fields_taken(), file.fields_left()
     found.advice = _advise(found, load.prefixes_known, enough_gib)
     return found
 

@@ -180,6 +180,11 @@ class Inspection(Struct, kw_only=True):
     pool_reuse: float
     curve: list[tuple[float, float]]
     advice: list[str] = field(default_factory=list)
+    # Of a file: its format, what each field was taken for, the other fields, and the rows that hold no request.
+    format: str | None = None
+    fields_taken: dict[str, str] = field(default_factory=dict)
+    fields_left: list[str] = field(default_factory=list)
+    rows_without_request: int = 0
 
     @property
     def ceiling(self) -> float:
