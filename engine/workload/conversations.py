@@ -30,7 +30,7 @@ class Conversations:
             request.id, request.ignore_eos = f"{name}-t{turn}", True
             self._timeline.place(request, row, session)
             if stamps := [one["timestamp"] for one in messages[end - 1 : end + 1] if one.get("timestamp") is not None]:
-                request.at = self._timeline.seconds(stamps[0], "timestamp")
+                request.at = self._timeline.clock("timestamp").seconds(stamps[0])
             yield request
         self._timeline.forget(own_session)
 

@@ -144,14 +144,14 @@ class Row:
         return self.found[role][0].path if role in self.found else self._fields.name_of(role)
 
     def count(self, role: str, default: int | None = None) -> int:
+        if default is not None and role not in self.found:
+            return default
         value = self.get(role)
         if type(value) is int and 0 <= value < 2**31:
             return value
-        if value is not None:
-            return whole_number(self.name(role), value)
-        if default is None:
+        if value is None:
             raise RowError(f"{self.name(role)} is missing")
-        return default
+        return whole_number(self.name(role), value)
 
     def typed(self, role: str, kind: Any) -> Any:
         if (value := self.get(role)) is None:

@@ -26,7 +26,7 @@ def hashed_blocks(row: Row, usual_size: int) -> Blocks:
 
 
 def traced_request(row: Row, prompt: Blocks, usual_output: int) -> Request:
-    role = "output_cap" if "output_cap" in row and "output_length" not in row else "output_length"
+    role = "output_length" if "output_length" in row else "output_cap"
     output = row.count(role, usual_output)
     return Request(str(row.place.number), prompt, max(output, 1), ignore_eos=True)
 
@@ -38,9 +38,11 @@ def _ids(given: Any) -> list[int]:
         ids = msgspec.convert(words, Ids)
     except msgspec.ValidationError:
         ids = _loosely(words)
-    if max(ids, default=0) >= 2**64:
+    if not ids:
+        return ids
+    if max(ids) >= 2**64:
         raise RowError("hash_ids must be a list of whole numbers of at most 64 bits")
-    return ids if min(ids, default=0) >= 0 else [value % 2**64 for value in ids]
+    return ids if min(ids) >= 0 else [value % 2**64 for value in ids]
 
 
 def _loosely(words: Any) -> list[int]:

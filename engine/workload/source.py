@@ -112,7 +112,7 @@ class Workload:
         output = request.max_tokens
         if request.reply is not None:
             output = min(output, max(self._tokenizer().count([request.reply])[0], 1))
-        text = self._tokenizer().prepare(prompt) if isinstance(prompt, str | Chat) else prompt
+        text = self._tokenizer().prepare(prompt) if isinstance(prompt, (str, Chat)) else prompt
         if isinstance(text, Text):
             if not 0 < len(text.text) <= CHARS_PER_TOKEN * self._context:
                 return Blocks(0), output

@@ -19,16 +19,18 @@ class Timeline:
         self._turns: dict[str, int] = {}
         self._last_time: float | None = None
 
-    def seconds(self, stamp: object, name: str) -> float:
+    def clock(self, name: str) -> Clock:
+        """The file's one clock. The first field with a time decides its usual unit."""
         if self._clock is None:
             load = self._settings
             self._clock = Clock(load.dates, unit=load.time_unit, usual_unit=self._unit_of(name))
-        return self._clock.seconds(stamp)
+        return self._clock
 
     def place(self, request: Request, row: Row, session: str | None = None) -> Request:
         """The session is the row's, unless one is given."""
-        if "timestamp" in row:
-            request.at = self._last_time = self.seconds(row.get("timestamp"), row.name("timestamp"))
+        if (stamp := row.get("timestamp")) is not None:
+            clock = self._clock or self.clock(row.name("timestamp"))
+            request.at = self._last_time = clock.seconds(stamp)
         if "delay" in row:
             request.delay_s = self._delay_s(row)
         if session := session or session_of(row):
@@ -64,4 +66,4 @@ class Timeline:
 
 def session_of(row: Row) -> str | None:
     session = row.get("session")
-    return None if session in (None, "") else f"session {session}"
+    return None if session is None or session == "" else f"session {session}"

@@ -33,10 +33,10 @@ class Clock:
         self._minute = functools.lru_cache(4096)(self._parse)
 
     def seconds(self, value: Any) -> float:
-        if isinstance(value, bool) or not isinstance(value, str | int | float | datetime):
-            raise RowError(f"timestamp {value!r:.40} is not a time")
-        if isinstance(value, int | float) and math.isfinite(value) and self._style != "a date":
+        if type(value) in (int, float) and math.isfinite(value) and self._style != "a date":
             return self._in_seconds(value)
+        if type(value) not in (str, int, float, datetime):
+            raise RowError(f"timestamp {value!r:.40} is not a time")
         text = str(value).strip()
         if not DATE.search(text):
             return self._in_seconds(self._number(text))

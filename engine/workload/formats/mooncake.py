@@ -16,7 +16,7 @@ def reader(settings: WorkloadSettings) -> Callable[[Row], Iterable[Request]]:
     def read(row: Row) -> list[Request]:
         blocks = hashed_blocks(row, 512)
         request = traced_request(row, blocks, settings.output_tokens)
-        if "session" in row and (session := session_of(row)):
+        if session := session_of(row):
             request.prompt = histories.prompt(session, blocks, request.max_tokens)
         return [timeline.place(request, row)]
 
