@@ -6,8 +6,8 @@ from pathlib import Path
 from flametune.engine.errors import InputError, must_be
 from flametune.engine.settings.schema import WorkloadSettings
 from flametune.engine.workload.containers import read_records
-from flametune.engine.workload.fields import FieldMap
-from flametune.engine.workload.formats import FORMATS, SIGNS, recognise
+from flametune.engine.workload.fields import FieldMap, Row
+from flametune.engine.workload.formats import FORMATS, SIGNS, recognise, rivals
 from flametune.engine.workload.records import Place, Record, RowError, field_name
 from flametune.engine.workload.request import Request
 from flametune.engine.workload.roles import ROLES
@@ -22,6 +22,7 @@ class RequestFile:
         self._named = settings.fields.named()
         self._fields = FieldMap(_roles(self._named), settings.ignore_fields)
         self.format = settings.format
+        self._rivals: set[str] = set()
         self.rows_without_request = 0
 
     def __iter__(self) -> Iterator[Request]:
@@ -33,6 +34,8 @@ class RequestFile:
                 if read is None:
                     self.format = self.format or self._recognise(record)
                     read = FORMATS[self.format](self._settings)
+                if not self._rivals.isdisjoint(row.found):
+                    raise self._mixed(row)
                 request = None
                 for request in read(row):
                     request.place = place
@@ -60,11 +63,19 @@ class RequestFile:
                 )
 
     def _recognise(self, record: Record) -> str:
-        if found := recognise({one.role for one in self._fields.seen()}):
+        roles = {one.role for one in self._fields.seen()}
+        if found := recognise(roles):
+            self._rivals = rivals(found, roles)
             return found
         for name in self._named.keys() & SIGNS.keys():
             raise RowError(f"workload.fields.{name} = {self._named[name]!r} is not among {listed_fields(record)}")
         raise RowError(unknown_shape(record))
+
+    def _mixed(self, row: Row) -> RowError:
+        name = row.name(min(self._rivals.intersection(row.found)))
+        return RowError(
+            f"this row has {name}, which the first row lacks; give all rows one shape, or set workload.format"
+        )
 
     def _known_columns(self, names: list[str]) -> int:
         roles = self._fields.roles_of(names)

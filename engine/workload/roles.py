@@ -77,7 +77,8 @@ ROLES: dict[str, tuple[str, ...]] = {
     "timestamp": _paths("timestamp timestamp_ms start_time request.timestamp created_at created"),
     "session": _paths("session_id conversation_id", "request metadata"),
     "delay": _paths("delay delay_ms think_time"),
-    "route": _paths("url request.url call_type"),
+    "route": _paths("url request.url"),
+    "call_type": _paths("call_type"),
     "observation": _paths("type"),
     "cache_hit": _paths("cache_hit"),
 }

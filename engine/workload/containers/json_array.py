@@ -52,6 +52,8 @@ def _feed(parser: Any, piece: str, line: int) -> None:
     except (ijson.JSONError, ArithmeticError, ValueError) as error:
         # The parser's further lines draw an arrow under the file's text.
         reason = str(error).partition("\n")[0].rpartition("error: ")[2].rstrip(".")
+        if reason.startswith("unallowed token"):
+            reason = "a value is missing, as after a comma too many"
         raise RowError(f"not valid JSON: {shown(reason)}").at(line) from None
 
 

@@ -38,3 +38,8 @@ SIGNS = {
 def recognise(roles: set[str]) -> str | None:
     found = next((name for role, name in SIGNS.items() if role in roles), None)
     return "bailian" if found == "mooncake" and "chat_id" in roles else found
+
+
+def rivals(name: str, roles: set[str]) -> set[str]:
+    """The roles that would have led to another format, had the first row held them beside `roles`."""
+    return {role for role in SIGNS if recognise(roles | {role}) != name}

@@ -52,10 +52,16 @@ def _reached_a_model(row: Row) -> bool:
         return False
     route = str(row.peek("route")).partition("?")[0].rstrip("/")
     # A data set's `url` is where its text came from.
-    is_route = "route" in row and ("://" not in route or "/v1/" in route)
-    if is_route and not route.endswith(GENERATING):
-        raise RowError(f"{row.name('route')} {route!r:.60} is not a completions route")
+    if route.startswith("/") or "/v1/" in route:
+        _require_generating(row, "route", route)
+    if call := row.peek("call_type"):
+        _require_generating(row, "call_type", str(call))
     return str(row.get("cache_hit")).lower() != "true"
+
+
+def _require_generating(row: Row, role: str, route: str) -> None:
+    if not route.strip().lower().endswith(GENERATING):
+        raise RowError(f"{row.name(role)} {route!r:.60} is not a completions route")
 
 
 def _prompt_role(row: Row) -> str:
