@@ -19,6 +19,8 @@ YEAR_FIRST = re.compile(r"\D*\d{4}")
 UNITS_S = {"s": 1.0, "ms": 0.001}
 # Unix time of the years 2001 to 2286 has ten digits in seconds, and three more in each finer unit.
 UNIX_UNITS_S = {10: 1.0, 13: 1e-3, 16: 1e-6, 19: 1e-9}
+# How spreadsheets number the days of the years 2000 to 2099.
+SPREADSHEET_DAYS = range(36_526, 73_051)
 
 
 class Clock:
@@ -39,7 +41,13 @@ class Clock:
             raise RowError(f"timestamp {value!r:.40} is not a time")
         text = str(value).strip()
         if not DATE.search(text):
-            return self._in_seconds(self._number(text))
+            number = self._number(text)
+            if self._unit_s is None and int(number) in SPREADSHEET_DAYS and not number.is_integer():
+                raise RowError(
+                    f"timestamp {text:.40} could be a spreadsheet's day number; save it as a date, "
+                    "or set workload.time_unit"
+                )
+            return self._in_seconds(number)
         self._written_as("a date")
         head, second, tail = match.groups() if (match := CLOCK.fullmatch(text)) else (text, None, "")
         minutes = {order: stamp for order in self._day_first if (stamp := self._minute(head + tail, order)) is not None}

@@ -89,6 +89,7 @@ def test_a_date_that_could_be_read_two_ways_is_not_guessed(load):
         ('[\n{"prompt": "a"},\n]', "line 3: .*a comma too many"),
         ('{"input": "a"}\n{"instruction": "b", "input": "a"}', "line 2: this row has instruction"),
         ('{"call_type": "aembedding", "messages": "a"}', "line 1: call_type"),
+        ("timestamp,prompt\n45365.4166,a", "line 2: .*spreadsheet's day number"),
         ("[" * 100_000, "line 1: the JSON is nested too deeply"),
         ('[\n{"prompt": "a"},\n', "closing"),
         ('{"app": 1, "q": {"s": "ab"}}', 'line 1: the fields app, q.s .*workload.fields = { prompt = "q.s" }'),
