@@ -39,8 +39,8 @@ class Workload:
         self.settings, self._context, self._vocabulary, self._tokenizer = (settings, context, vocabulary, tokenizer)
         self._kv_block = kv_block
         self._generator = None if settings.file else Generator(settings, tokenizer())
-        is_file = settings.file and not Path(settings.file).is_dir()
-        self.file = RequestFile(Path(settings.file or ""), settings) if is_file else None
+        self._path = Path(settings.file or "")
+        self.file = RequestFile(self._path, settings) if settings.file and not self._path.is_dir() else None
         self._reorder = settings.shuffle or (settings.shuffle is None and not settings.file)
         self.prefixes_known = False
         reuse = self._survey()
@@ -123,8 +123,8 @@ class Workload:
         return text, output
 
     def _rows(self) -> Iterator[Request]:
-        load, path = self.settings, Path(self.settings.file or "")
-        rows: Iterable[Request] = self._generator or self.file or read_folder(path, load)
+        load = self.settings
+        rows: Iterable[Request] = self._generator or self.file or read_folder(self._path, load)
         if self._generator and self._reorder:
             # A slice of a generated workload is a sample of it, not its first few documents.
             yield from self._slice(_reordered(list(rows), self._shuffle))

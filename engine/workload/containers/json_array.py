@@ -71,12 +71,11 @@ def _pieces(file: IO[str], filler: Filler) -> Iterator[tuple[int, str]]:
     line, starts_line = 0, True
     while piece := file.readline(PIECE_CHARS):
         line += starts_line
-        if piece.isspace() or (starts_line and is_note(piece)):
+        skipped = starts_line and is_note(piece)
+        if skipped or piece.isspace():
             filler.skip(line, 1 + len(piece) // FILLER_LINE_CHARS)
-        if not starts_line:
-            yield line, piece
-        elif not is_note(piece):
-            yield line, piece.removeprefix("\ufeff")
+        if not skipped:
+            yield line, piece.removeprefix("\ufeff") if starts_line else piece
         starts_line = piece.endswith(("\n", "\r"))
 
 
