@@ -16,8 +16,8 @@ def make_ticket(number: int, request: Request, arrived: float, avoid: int | None
     if isinstance(prompt, str):
         data = prompt.encode()
     elif isinstance(prompt, Chat):
-        # Templates put the tools first too.
-        data = orjson.dumps([prompt.tools, prompt.messages])
+        # Templates put what these change first too.
+        data = orjson.dumps([prompt.options, prompt.tools, prompt.messages])
     else:
         data = prompt.tobytes()
     return Ticket(
