@@ -38,6 +38,8 @@ def template() -> Any:
         from vllm.v1.engine.core import EngineCore
         from vllm.v1.executor import Executor
 
+        from flametune.engine.devices.plugin.platforms import EmulatedPlatform
+
         config = EngineArgs(
             model=LLAMA_SHAPE,
             skip_tokenizer_init=True,
@@ -48,6 +50,8 @@ def template() -> Any:
             max_num_seqs=MAX_SEQS,
             prefix_caching_hash_algo="xxhash",
         ).create_engine_config()
+        # This process may have imported vLLM earlier, only to read a model.
+        config.parallel_config.worker_cls = EmulatedPlatform.worker
         return EngineCore(config, Executor.get_class(config), False)
 
 
