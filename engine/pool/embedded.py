@@ -11,7 +11,7 @@ from msgspec import structs
 
 from flametune.engine import clock
 from flametune.engine.errors import InputError, RunError
-from flametune.engine.measure.events import Noted, Reading, Staged
+from flametune.engine.measure.events import TICK_S, Noted, Reading, Staged
 from flametune.engine.model.tokenizer import Tokens
 from flametune.engine.pool.flight import Flight
 from flametune.engine.pool.shard import Backend, Owner, Shard
@@ -66,6 +66,7 @@ class EmbeddedShard(Shard):
         self._answers: deque[asyncio.Future[bool]] = deque()
         self._ready: Ready | None = None
         self._reading = Reading()
+        self._silent_s = 0.0
 
     async def start(self) -> Ready:
         opened = await self.link.open(self.owner.plan.launch(self.index))
@@ -77,7 +78,7 @@ class EmbeddedShard(Shard):
         return self._ready
 
     async def run(self) -> None:
-        await until_one_fails(self._listen(), self._feed())
+        await until_one_fails(self._listen(), self._feed(), self._watch_silence())
 
     async def close(self) -> None:
         if self._timer:
@@ -123,14 +124,17 @@ class EmbeddedShard(Shard):
         self.owner.meter.sent(input_bytes, packed_bytes, cpu_s)
 
     async def _listen(self) -> None:
-        hang_s = self.owner.plan.settings.hang_s
         while True:
-            try:
-                async with asyncio.timeout(hang_s):
-                    data = await self.link.receive()
-            except TimeoutError:
-                raise RunError(f"it said nothing for {hang_s:g} s") from None
-            self._take(data)
+            self._take(await self.link.receive())
+            self._silent_s = 0.0
+
+    async def _watch_silence(self) -> None:
+        """Silence is counted in ticks, so that a pause of our own process is not held against the shard."""
+        hang_s = self.owner.plan.settings.hang_s
+        while self._silent_s < hang_s:
+            await asyncio.sleep(TICK_S)
+            self._silent_s += TICK_S
+        raise RunError(f"it said nothing for {hang_s:g} s")
 
     def _take(self, data: bytes) -> None:
         for message in self._frames.feed(data):

@@ -32,6 +32,7 @@ class Supervisor:
         # Set while a shard is up, and once this place is given up.
         self.settled = asyncio.Event()
         self._calls: set[asyncio.Task[bool]] = set()
+        self._closing = False
         self.task = asyncio.create_task(self._supervise())
 
     async def call(self, action: Action) -> bool:
@@ -45,6 +46,7 @@ class Supervisor:
         return not call.cancelled() and call.result()
 
     async def close(self) -> None:
+        self._closing = True
         self.task.cancel()
         await asyncio.wait([self.task])
 
@@ -53,6 +55,9 @@ class Supervisor:
         while True:
             began = clock.now()
             was_up, error = await self._one_life()
+            # A failure in the same moment takes the place of the cancellation.
+            if self._closing:
+                return
             has_run = has_run or was_up
             failed_starts = 0 if was_up else failed_starts + 1
             if not has_run or failed_starts >= FAILED_STARTS:

@@ -14,6 +14,7 @@ from flametune.engine.measure.events import Noted, Planned
 from flametune.engine.model.shape import SMALL_MODEL
 from flametune.engine.pool import supervisor
 from flametune.engine.pool.openai import Completion
+from flametune.engine.pool.server import ServerShard
 from flametune.engine.settings.presets import load_preset, save_preset
 from support import StandInServer, stream_of, until
 
@@ -156,6 +157,20 @@ async def test_a_request_that_keeps_killing_servers_fails_alone(monkeypatch):
         results = await asyncio.gather(*asked, return_exceptions=True)
     assert "Engines kept dying" in str(results.pop(5))
     assert [outcome.output_tokens for outcome in results] == [2] * 11
+
+
+async def test_a_pool_closes_even_if_a_shard_fails_in_that_moment(monkeypatch):
+    async def fail_when_cancelled(shard):
+        try:
+            await asyncio.Future()
+        except asyncio.CancelledError:
+            raise RuntimeError("it died") from None
+
+    monkeypatch.setattr(ServerShard, "run", fail_when_cancelled)
+    async with asyncio.timeout(60), StandInServer() as server:
+        async with api.open_pool(preset(server)) as pool:
+            running = pool.rig.pool
+        assert not running.shards and server.paths.count("/v1/completions") == 3
 
 
 async def test_the_scheduler_runs_over_servers_only_when_asked(tmp_path):

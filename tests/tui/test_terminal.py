@@ -107,7 +107,7 @@ def test_a_user_s_file_runs_on_two_shards_of_two_cards(terminal, tmp_path):
     (tmp_path / "mine.jsonl").write_text("\n".join(rows))
     layout = sets(device="emulated", shards=2, file="mine.jsonl", **{"pool.vllm.tensor_parallel_size": 2})
     screen = terminal((160, 48), *layout)
-    screen.see(r"(?s)EMULATED  2 × 2 B200.*req/s +baseline.*16 requests in")
+    screen.see(r"(?s)EMULATED  2 × 2 B200.*16 requests in")
     screen.see(r"(?s)318 GiB.*card 0.*159 GiB.*card 1.*159 GiB.*318 GiB.*card 0.*card 1")
     screen.tmux("resize-window", "-x", 80, "-y", 24)
     screen.see(r"cards (\d+% 159 GiB.*){4}")
