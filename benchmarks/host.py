@@ -13,7 +13,7 @@ import time
 from pathlib import Path
 
 import msgspec
-from scheduling import MOONCAKE
+from stock import MOONCAKE
 
 from flametune.engine.measure.events import Tick
 from flametune.engine.measure.recording import Recorder, load_recording

@@ -101,7 +101,8 @@ class Pools:
         except RunError as error:
             if not sleeps or plan.device != "gpu" or isinstance(error, InputError):
                 raise
-            self._tell(Noted("With no room to sleep, the pools take turns by restarting.", detail=str(error)))
+            fallback = "A pool failed to start with room left for sleeping, so the pools take turns by restarting."
+            self._tell(Noted(fallback, detail=str(error)))
         self._turns = False
         await self.close()
         return await self._start(replace(plan, sleeps=False))
