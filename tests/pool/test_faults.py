@@ -40,7 +40,7 @@ async def test_every_request_completes_exactly_once(live, events, victims, numbe
 
 
 async def test_an_error_in_a_shard_s_own_task_restarts_it_and_loses_nothing(live, events, monkeypatch):
-    await burst(live, documents=1)
+    await burst(live, documents=1, affinity=False)
     events.clear()
 
     async def broken(group):
