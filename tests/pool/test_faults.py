@@ -49,8 +49,8 @@ async def test_an_error_in_a_shard_s_own_task_restarts_it_and_loses_nothing(live
     monkeypatch.setattr(live.rig.pool.shards[0], "_tokenize", broken)
     summary = await live.burst()
     assert (summary.completed, summary.faults) == (4, 1)
-    assert any("broken" in event.detail for event in events if isinstance(event, Noted))
     await live.rig.pool.reset()
+    assert any("broken" in event.detail for event in events if isinstance(event, Noted))
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import os
 from typing import Any
 
 import ray
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from flametune.engine.errors import InputError, RunError, first_line
 from flametune.engine.pool.backends.local import LocalLink
@@ -37,6 +38,12 @@ class Relay:
         return await self._link.receive()
 
 
+def _in_turn(index: int) -> NodeAffinitySchedulingStrategy:
+    """Shards take the nodes in turn, where there is room. Ray's own SPREAD may put two that start together on one."""
+    nodes = sorted(node["NodeID"] for node in ray.nodes() if node["Alive"])
+    return NodeAffinitySchedulingStrategy(nodes[index % len(nodes)], soft=True, _spill_on_unavailable=True)
+
+
 class RayLink:
     busy = False
 
@@ -49,7 +56,7 @@ class RayLink:
     async def open(self, launch: Launch) -> Opened:
         relay: Any = ray.remote(Relay)
         gpus = launch.cards if launch.device == "gpu" else 0
-        self._actor = relay.options(num_gpus=gpus, num_cpus=0.01, scheduling_strategy="SPREAD").remote()
+        self._actor = relay.options(num_gpus=gpus, num_cpus=0.01, scheduling_strategy=_in_turn(launch.index)).remote()
         try:
             opened: Opened = await asyncio.wait_for(self._actor.open.remote(launch), PLACEMENT_S)
         except ray.exceptions.RayTaskError as error:
