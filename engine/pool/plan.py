@@ -52,7 +52,7 @@ class Plan:
             raise InputError("The cpu device has no tensor parallelism; remove pool.vllm.tensor_parallel_size.")
         name = pool.model or (SMALL_MODEL if device == "cpu" else LLAMA)
         model = LLAMA_SHAPE if name == LLAMA and device == "emulated" else name
-        elsewhere = pool.shards or max(REFERENCE_CARDS // pool.cards, 1)
+        elsewhere = pool.shards or _reference_shards(pool)
         return cls(
             settings=pool,
             device=device,
@@ -97,6 +97,11 @@ class Plan:
         return {"emulated": self.settings.profile.upper(), "cpu": "CPU", "gpu": "GPU"}.get(self.device, "server")
 
     @property
+    def stands_in(self) -> bool:
+        """Whether the bundled shape and SmolLM2's tokenizer take the model's place."""
+        return (self.model, self.tokenizer) == (LLAMA_SHAPE, SMALL_MODEL)
+
+    @property
     def warnings(self) -> list[str]:
         if self.settings.model in (None, self.name):
             return []
@@ -122,8 +127,7 @@ class Plan:
 
     def load_tokenizer(self) -> Tokenizer:
         """A server's tokenizer only estimates lengths here, and the stand-in is known to be the same in vLLM."""
-        stand_in = (self.model, self.tokenizer) == (LLAMA_SHAPE, SMALL_MODEL)
-        return Tokenizer(self.tokenizer, self._reading_flags(), through_vllm=bool(self.shape) and not stand_in)
+        return Tokenizer(self.tokenizer, self._reading_flags(), through_vllm=bool(self.shape) and not self.stands_in)
 
     def launch(self, index: int) -> Launch:
         return Launch(
@@ -144,7 +148,7 @@ class Plan:
         pool = self.settings
         options = {
             "tokenizer": self.tokenizer if self.tokenizer != self.model else None,
-            "chat_template": STAND_IN_TEMPLATE if (self.model, self.tokenizer) == (LLAMA_SHAPE, SMALL_MODEL) else None,
+            "chat_template": STAND_IN_TEMPLATE if self.stands_in else None,
             "served_model_name": self.name if self.name != self.model else None,
             "max_model_len": self.context,
             "kv_cache_memory_bytes": pool.kv_gib and int(pool.kv_gib * GIB / self.cards),
@@ -183,6 +187,10 @@ def imagine_plan(pool: PoolSettings) -> tuple[Plan, Profile]:
     return Plan.for_cards(pool, [gpus]), card
 
 
+def _reference_shards(pool: PoolSettings) -> int:
+    return max(REFERENCE_CARDS // pool.cards, 1)
+
+
 def _shards_on(gpus_by_node: Sequence[int], pool: PoolSettings) -> int:
     """The cards of a shard are all on one node."""
     room = sum(gpus // pool.cards for gpus in gpus_by_node)
@@ -192,7 +200,7 @@ def _shards_on(gpus_by_node: Sequence[int], pool: PoolSettings) -> int:
             f"pool.vllm.tensor_parallel_size = {pool.cards} does not divide the {uneven[0]} GPUs of a node; "
             "change it, or set pool.shards to leave some unused."
         )
-    if (wanted := pool.shards or room or max(REFERENCE_CARDS // pool.cards, 1)) > room:
+    if (wanted := pool.shards or room or _reference_shards(pool)) > room:
         raise InputError(
             f"The pool needs {wanted * pool.cards} GPUs, but back end {pool.backend} has {sum(gpus_by_node)} to use; "
             "lower pool.shards, or set pool.device=emulated."
